@@ -1,0 +1,58 @@
+"""Factorise and complete tables whose cells are numbers, ranges or gaps."""
+
+from typing import TYPE_CHECKING, Any
+
+from givdist.errors import ClusterError, GivdistError, InputError, StoreError
+from givdist.version import __version__
+
+if TYPE_CHECKING:
+    from givdist.data.matrix import from_bounds
+    from givdist.data.sparse import from_sparse, from_triplets
+    from givdist.models import load_model
+    from givdist.nmf.estimator import IntervalNMF
+    from givdist.nmf.rank import select_rank
+    from givdist.parsing.table import read_table
+    from givdist.runtime.writing import write_store
+    from givdist.store.matrix import open_store
+
+# Imported on first use, so that `givdist --help` does not wait for Dask and Numba.
+_HOMES = {
+    "IntervalNMF": "nmf.estimator",
+    "from_bounds": "data.matrix",
+    "from_sparse": "data.sparse",
+    "from_triplets": "data.sparse",
+    "load_model": "models",
+    "open_store": "store.matrix",
+    "read_table": "parsing.table",
+    "select_rank": "nmf.rank",
+    "write_store": "runtime.writing",
+}
+
+__all__ = [
+    "ClusterError",
+    "GivdistError",
+    "InputError",
+    "IntervalNMF",
+    "StoreError",
+    "__version__",
+    "from_bounds",
+    "from_sparse",
+    "from_triplets",
+    "load_model",
+    "open_store",
+    "read_table",
+    "select_rank",
+    "write_store",
+]
+
+
+def __getattr__(name: str) -> Any:
+    from importlib import import_module
+
+    if name not in _HOMES:
+        raise AttributeError(f"module 'givdist' has no attribute {name!r}")
+    return getattr(import_module(f"givdist.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

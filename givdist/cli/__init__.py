@@ -1,0 +1,1 @@
+"""Arguments in, calls to the public interface, text out."""

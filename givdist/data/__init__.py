@@ -1,0 +1,1 @@
+"""What an interval matrix and its blocks are, dense and sparse."""

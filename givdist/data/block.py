@@ -1,0 +1,119 @@
+"""A rectangle of an interval matrix in memory, and whether its cells are valid."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from givdist.errors import InputError
+
+
+class CellError(InputError):
+    """A bad cell, by position. Tasks do not know the labels; `labelled` adds them."""
+
+    def __init__(self, row: int, column: int, problem: str) -> None:
+        super().__init__(row, column, problem)
+
+    def __str__(self) -> str:
+        return "row {}, column {}: {}".format(*self.args)
+
+    def labelled(self, rows: pd.Index, columns: pd.Index, source: str | None) -> InputError:
+        row, column, problem = self.args
+        (row,), (column,) = rows[[row]].tolist(), columns[[column]].tolist()
+        prefix = f"{source}: " if source else ""
+        return InputError(f"{prefix}row {row!r}, column {column!r}: {problem}")
+
+
+@dataclass(frozen=True)
+class Block:
+    """Cells in row order, as flat arrays.
+
+    A dense block lists every cell. A sparse one lists observations: those of row `i` are
+    `starts[i]:starts[i + 1]`, in the block's `columns`, and a cell may occur more than once.
+    """
+
+    shape: tuple[int, int]
+    origin: tuple[int, int]
+    lo: np.ndarray
+    hi: np.ndarray
+    mask: np.ndarray
+    starts: np.ndarray
+    columns: np.ndarray | None = None
+
+    @classmethod
+    def dense(
+        cls, lo: np.ndarray, hi: np.ndarray, mask: np.ndarray, origin: tuple[int, int] = (0, 0)
+    ) -> Self:
+        height, width = lo.shape
+        starts = np.arange(height + 1) * width
+        return cls((height, width), origin, lo.ravel(), hi.ravel(), mask.ravel(), starts)
+
+    def positions(self) -> tuple[np.ndarray, np.ndarray]:
+        """The row and column, within the block, of each listed cell."""
+        height, width = self.shape
+        rows = np.repeat(np.arange(height), np.diff(self.starts))
+        return rows, np.tile(np.arange(width), height) if self.columns is None else self.columns
+
+    def take_rows(self, rows: np.ndarray) -> Self:
+        """A block of those rows alone."""
+        counts = np.diff(self.starts)[rows]
+        starts = np.concatenate([[0], np.cumsum(counts)])
+        cells = np.repeat(self.starts[rows] - starts[:-1], counts) + np.arange(starts[-1])
+        columns = None if self.columns is None else self.columns[cells]
+        return self._with_cells(cells, (len(rows), self.shape[1]), starts, columns)
+
+    def take_columns(self, columns: np.ndarray) -> Self:
+        """A block of those columns alone, in that order. Position -1 gives an empty column."""
+        height, width = self.shape
+        shape = (height, len(columns))
+        if self.columns is None:
+            cells = (self.starts[:-1, None] + np.maximum(columns, 0)).ravel()
+            block = self._with_cells(cells, shape, np.arange(height + 1) * len(columns), None)
+            return replace(block, mask=block.mask & np.tile(columns >= 0, height))
+        new_position = np.full(width + 1, -1, np.int32)
+        new_position[columns] = np.arange(len(columns))
+        moved = new_position[self.columns]
+        cells = np.flatnonzero(moved >= 0)
+        return self._with_cells(cells, shape, np.searchsorted(cells, self.starts), moved[cells])
+
+    def _with_cells(
+        self,
+        cells: np.ndarray,
+        shape: tuple[int, int],
+        starts: np.ndarray,
+        columns: np.ndarray | None,
+    ) -> Self:
+        lo, hi, mask = self.lo[cells], self.hi[cells], self.mask[cells]
+        return type(self)(shape, self.origin, lo, hi, mask, starts, columns)
+
+    def refuse(self, bad: np.ndarray, problem: str) -> None:
+        """Raise for the first observed cell that is `bad`. `{cell}` stands for its text."""
+        bad = bad & self.mask
+        if not bad.any():
+            return
+        cell = int(bad.argmax())
+        row = int(np.searchsorted(self.starts, cell, side="right")) - 1
+        column = cell - self.starts[row] if self.columns is None else self.columns[cell]
+        lo, hi = self.lo[cell], self.hi[cell]
+        text = f"{lo:g}" if lo == hi else f"<{hi:g}" if lo == -np.inf else f"[{lo:g}, {hi:g}]"
+        raise CellError(
+            self.origin[0] + row, self.origin[1] + int(column), problem.format(cell=text)
+        )
+
+    def check(self) -> Self:
+        """Refuse the first observed cell that is neither a number nor an interval."""
+        lo, hi = self.lo, self.hi
+        if (((lo <= hi) & (lo < np.inf) & (hi > -np.inf)) >= self.mask).all():
+            return self
+        self.refuse(
+            np.isnan(lo) | np.isnan(hi),
+            "an observed cell has NaN for a bound: {cell}. "
+            "Set its mask to False for a gap, or use -inf or inf for an open end.",
+        )
+        self.refuse(lo > hi, "the lower bound is above the upper one: {cell}. Swap or mend them.")
+        self.refuse(
+            np.isinf(lo) & (lo == hi),
+            "an exact value is infinite: {cell}. Give it a finite bound, or make it a gap.",
+        )
+        return self

@@ -1,0 +1,26 @@
+"""What givdist raises when it refuses something."""
+
+from collections.abc import Iterable
+
+
+class GivdistError(Exception):
+    """Anything that givdist refuses. The message names the cause and what to do."""
+
+
+class InputError(GivdistError, ValueError):
+    """Data, a path or a setting that cannot be used."""
+
+
+class StoreError(InputError):
+    """A store, model or checkpoint that cannot be read or written."""
+
+
+class ClusterError(GivdistError):
+    """A cluster that cannot be reached, or cannot do the work."""
+
+
+def name_some(labels: Iterable[object], most: int = 8) -> str:
+    """Labels for a message: the first few, quoted so that control characters stay text."""
+    names = [repr(str(label)) for label in labels]
+    rest = f" and {len(names) - most:,} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,1 @@
+"""Numbers in, numbers out: no Dask and no I/O."""

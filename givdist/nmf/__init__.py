@@ -1,0 +1,1 @@
+"""Interval-valued non-negative matrix factorisation."""

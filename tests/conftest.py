@@ -1,0 +1,31 @@
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+# Nothing in the tests may ask a cloud metadata address for credentials.
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=40,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def real_table():
+    """The path of a public table in the folder that GIVDIST_TEST_DATA names."""
+
+    def find(name):
+        path = Path(os.environ.get("GIVDIST_TEST_DATA", "")) / name
+        if not path.is_file():
+            pytest.skip(f"needs the public table {name}: set GIVDIST_TEST_DATA to its folder")
+        return path.resolve()
+
+    return find
