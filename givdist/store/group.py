@@ -21,6 +21,9 @@ from givdist.store.staging import staged_group
 
 # The version of each format that this release writes. It reads those and all earlier ones.
 VERSIONS = {"matrix": 1, "completion": 1, "model": 1, "checkpoint": 1, "scratch": 1}
+# xarray copies a group's attributes into whatever is derived from it, except those named `_nc*`.
+# So this one tells our own groups from plain ones that have inherited our attributes.
+OWN_MARK = "_nc_written_by_givdist"
 
 
 @dataclass
@@ -103,8 +106,9 @@ def create_group(location: Location, kind: str, overwrite: bool = False) -> Iter
 def start_group(url: str, kind: str) -> Group:
     group = Group(url, uuid.uuid4().hex)
     header = {"format": f"givdist-{kind}", "version": VERSIONS[kind], "write": group.write_id}
+    header |= {"finished": False, OWN_MARK: True}
     with reaching(url, "write"):
-        zarr.create_group(zarr_store(url, False), attributes=header | {"finished": False})
+        zarr.create_group(zarr_store(url, False), attributes=header)
     return group
 
 
@@ -120,7 +124,8 @@ def finish_group(group: Group) -> None:
         }
         contents = {"arrays": arrays, "coords": group.coords, "attrs": group.attrs}
         contents = json.loads(json.dumps(contents, default=_jsonable, allow_nan=False))
-        root.attrs.update(contents=contents, checksum=_checksum(contents), finished=True)
+        marks = {"contents": contents, "checksum": _checksum(contents), "finished": True}
+        root.update_attributes(marks | {"coordinates": " ".join(group.coords.values())})
         # Only xarray reads the consolidated copy; Zarr warns that it is not in the specification.
         warnings.filterwarnings("ignore", "Consolidated metadata")
         zarr.consolidate_metadata(store, zarr_format=3)

@@ -8,7 +8,7 @@ import xarray as xr
 from givdist.data.matrix import BOUNDS, DIMS, from_bounds
 from givdist.errors import InputError, StoreError
 from givdist.store.arrays import CHUNK_CELLS, chunk_shape, zarr_store
-from givdist.store.group import create_group, open_group, read_header
+from givdist.store.group import OWN_MARK, create_group, open_group, read_header
 from givdist.store.location import Location, reaching, resolve
 
 # Rows wait in memory until they fill a band of chunks. This bounds that band.
@@ -22,7 +22,7 @@ def open_store(location: Location) -> xr.Dataset:
     """
     url = resolve(location)
     header = read_header(url)
-    if str(header.get("format")).startswith("givdist") or header.get("finished") is False:
+    if OWN_MARK in header or header.get("finished") is False:
         return open_group(url, "matrix", header).dataset()
     with reaching(url, "read"):
         # By URL, because an open remote store would carry its credentials into task graphs.

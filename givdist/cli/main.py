@@ -1,0 +1,37 @@
+"""The `givdist` command."""
+
+import sys
+
+import typer
+
+from givdist.errors import GivdistError
+from givdist.version import __version__
+
+app = typer.Typer(
+    help="Factorise and complete tables whose cells are numbers, ranges or gaps.",
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: bool = typer.Option(
+        False, "--version", callback=_show_version, is_eager=True, help="Show the version."
+    ),
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="givdist")
+    except GivdistError as error:
+        sys.exit(f"Error: {error}")
