@@ -1,0 +1,127 @@
+"""The options of `read_table`. The command line makes its flags from this one list."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, fields
+from difflib import get_close_matches
+from typing import Any, Self
+
+from givdist.errors import InputError, name_some
+
+
+def _option(metavar: str, description: str, *, repeats: bool = False) -> Any:
+    return field(
+        default=None, metadata={"metavar": metavar, "help": description, "repeats": repeats}
+    )
+
+
+def _switch(description: str) -> Any:
+    return field(default=False, metadata={"metavar": None, "help": description, "repeats": False})
+
+
+@dataclass(frozen=True)
+class TableOptions:
+    """How to read a table. Rows are numbered from 1, as a spreadsheet shows them."""
+
+    index: Any = _option("NAME", "The column that names the rows.")
+    columns: Any = _option(
+        "FIRST:LAST", "The data columns: names and spans, with commas between.", repeats=True
+    )
+    labels: Any = _option("NAMES", "Columns to carry through, and not fit.", repeats=True)
+    row: Any = _option("NAME", "Long form: the column that names each record's row.")
+    column: Any = _option("NAME", "Long form: the column that names each record's column.")
+    value: Any = _option("NAME", "Long form: the column of values.")
+    transpose: bool = _switch("The analytes are rows and the samples are columns.")
+    sheet: Any = _option("NAME", "The workbook's sheet, by name or by number from 1.")
+    header_row: Any = _option("N", "The row of column names; 0 if there is none.")
+    skip_rows: Any = _option("N,N-M", "Rows to leave out, such as units or notes.", repeats=True)
+    separator: Any = _option("CHAR", "What separates cells, if not , ; | or tab.")
+    encoding: Any = _option("NAME", "The text encoding if not UTF-8, such as cp1252 or utf-16.")
+    decimal: Any = _option("MARK", "The decimal mark, '.' or ',', where the table leaves it open.")
+    missing: Any = _option("TEXT", "A text or number that means a gap: -9999.", repeats=True)
+    words: Any = _option("TEXT=CELL", "What a text means: '*=0-4', 'TNTC=>300'.", repeats=True)
+    nondetect: Any = _option(
+        "TEXT", "A text or number that means below the limit: 0, blank.", repeats=True
+    )
+    limit: Any = _option(
+        "LIMIT", "The limit for BDL or ND: a number, NAME=NUMBER or a table.", repeats=True
+    )
+    limit_row: Any = _option("N", "The row that holds each column's limit.")
+    limit_column: Any = _option("NAME", "The column of limits. '{}_lod' is one for each column.")
+    sign: Any = _option("NAME", "The column of < and > signs. '{}_flag' is one for each column.")
+    lower: Any = _option("NAME", "The columns of lower bounds, such as '{}_min'.")
+    upper: Any = _option("NAME", "The columns of upper bounds, such as '{}_max'.")
+    negative_below: bool = _switch("Read -0.5 as <0.5.")
+    dilution: Any = _option("titre|mic", "Twofold steps: a titre of 8 is 8-16, an MIC of 8 is 4-8.")
+
+    @classmethod
+    def checked(cls, given: Mapping[str, Any]) -> Self:
+        known = [option.name for option in fields(cls)]
+        for name in given:
+            if name not in known:
+                raise InputError(f"read_table has no option {name!r}.{suggest(name, known)}")
+        return cls(**given)
+
+    def __post_init__(self) -> None:
+        for name, allowed in (("decimal", (".", ",")), ("dilution", ("titre", "titer", "mic"))):
+            if getattr(self, name) not in (None, *allowed):
+                raise InputError(
+                    f"{flag(name)} must be one of {name_some(allowed)}, "
+                    f"not {getattr(self, name)!r}."
+                )
+        if (self.lower is None) != (self.upper is None):
+            raise InputError(f"{flag('lower')} and {flag('upper')} go together. Give both.")
+        if self.words is not None and not isinstance(self.words, Mapping):
+            raise InputError("words must be a mapping, such as {'*': '0-4'}.")
+        if not self.is_long:
+            return
+        if self.row is None or self.column is None or (self.value is None) == (self.lower is None):
+            raise InputError(
+                "A table in long form needs --row, --column and --value (row=, column= and value= "
+                "in Python), or --lower and --upper in place of --value. To choose the columns of "
+                "a wide table, use --columns."
+            )
+        for name in ("index", "columns", "limit_row", "transpose"):
+            if getattr(self, name) is not None and getattr(self, name) is not False:
+                raise InputError(f"{flag(name)} is for wide tables, not long form. Leave it out.")
+
+    @property
+    def is_long(self) -> bool:
+        return any(name is not None for name in (self.row, self.column, self.value))
+
+    def row_number(self, name: str) -> int | None:
+        given = getattr(self, name)
+        if given is not None and not str(given).isdecimal():
+            raise InputError(f"{flag(name)} takes a row number, not {given!r}.")
+        return None if given is None else int(given)
+
+    def skipped_spans(self) -> list[tuple[int, int]]:
+        """The first and last number of each run of rows to leave out."""
+        spans = []
+        for part in ",".join(map(str, as_list(self.skip_rows))).split(","):
+            ends = [end.strip() for end in part.split("-", 1)]
+            if all(end.isdecimal() for end in ends) and 0 < int(ends[0]) <= int(ends[-1]):
+                spans.append((int(ends[0]), int(ends[-1])))
+            elif part:
+                raise InputError(
+                    f"{flag('skip_rows')} takes row numbers from 1, such as 2,80-82, not {part!r}."
+                )
+        return spans
+
+
+def as_list(given: Any) -> list[Any]:
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [given]
+
+
+def flag(name: str) -> str:
+    """An option as a message names it, for users of the command and of Python alike."""
+    return f"--{name.replace('_', '-')} ({name}= in Python)"
+
+
+def suggest(mistyped: object, names: Iterable[object]) -> str:
+    by_folded = {str(name).casefold(): str(name) for name in names}
+    close = get_close_matches(str(mistyped).casefold(), list(by_folded)[:20_000], n=3)
+    if close:
+        return f" Did you mean {' or '.join(repr(by_folded[name]) for name in close)}?"
+    return f" The choices are {name_some(by_folded.values(), 12)}."

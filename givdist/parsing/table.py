@@ -1,0 +1,70 @@
+"""Users' tables, as interval matrices."""
+
+from typing import Any
+
+import pandas as pd
+import xarray as xr
+
+from givdist.data.matrix import from_bounds
+from givdist.parsing.assemble import long_matrix, wide_matrix
+from givdist.parsing.options import TableOptions
+from givdist.parsing.reader import TableReader
+from givdist.parsing.sources import is_table
+
+__all__ = ["is_table", "read_table"]
+
+
+def read_table(
+    source: Any,
+    *,
+    index: Any = None,
+    columns: Any = None,
+    row: Any = None,
+    column: Any = None,
+    value: Any = None,
+    **options: Any,
+) -> xr.Dataset:
+    """Read a table of numbers, intervals and gaps as an interval matrix.
+
+    `source` is a DataFrame, or the path or URL of a CSV, TSV, Excel or Parquet file. `index` names
+    the column of row labels. `columns` is a list of names or a span `"FIRST:LAST"`; without it,
+    every column of numbers or intervals is data. Other columns are carried as coordinates.
+
+    A table in long form takes `row`, `column` and `value`, and gives the sparse layout.
+
+    The further options, which docs/tables.md describes, are:
+
+    - layout: `labels`, `transpose`, `sheet`, `header_row`, `skip_rows`, `sign`, `lower`, `upper`
+    - text: `separator`, `encoding`, `decimal`
+    - meanings: `missing`, `words`, `nondetect`, `negative_below`, `dilution`
+    - detection limits: `limit`, `limit_row`, `limit_column`
+
+    >>> read_table(pd.DataFrame({"lead": ["4.2", "<0.5", "18-29"]}))["hi"].values.ravel()
+    array([ 4.2,  0.5, 29. ])
+    """
+    named = {"index": index, "columns": columns, "row": row, "column": column, "value": value}
+    settings = TableOptions.checked(named | options)
+    is_frame = isinstance(source, pd.DataFrame)
+    plain = all(given is None or given is False for given in vars(settings).values())
+    if is_frame and plain and all(dtype.kind in "biufc" for dtype in source.dtypes):
+        data = from_bounds(source, source)
+        data.attrs["table"] = {"index": None, "carried": [], "labels": [], "transposed": False}
+    elif settings.is_long:
+        data = long_matrix(TableReader(source, settings))
+    else:
+        data = wide_matrix(TableReader(source, settings, keep=True))
+    if not is_frame:
+        data.encoding["source"] = str(source)
+    elif not settings.is_long and index is None:
+        _describe_frame_index(data.attrs["table"], source.index)
+    return data
+
+
+def _describe_frame_index(description: dict[str, Any], index: pd.Index) -> None:
+    """Have a DataFrame's own index written out, unless it only counts the rows."""
+    if index.name is None and index.equals(pd.RangeIndex(len(index))):
+        return
+    header = "" if index.name is None else str(index.name)
+    coord = "column" if description["transposed"] else "row"
+    description["index"] = header
+    description["labels"].insert(0, {"header": header, "coord": coord, "after": 0})
