@@ -6,6 +6,7 @@
 - `carried`: the names of the columns that were not taken as data
 - `labels`: for the index and each carried column, its `header`, its `coord`, and how many data
   columns it comes `after`
+- `order`: the data columns in the table's order, if they were asked for in another
 - `transposed`: whether the table's rows are the matrix's columns
 - `unused`: in long form, the columns that vary within a row and so cannot be carried
 """
@@ -149,7 +150,9 @@ def _describe(reader: TableReader, carried: list[int]) -> dict[str, Any]:
         {"header": str(header[at]).strip(), "coord": coords[at], "after": bisect_left(data, at)}
         for at in (coords if options.is_long else sorted(coords))
     ]
+    reordered = not options.is_long and data != reader.columns
     return {
+        **({"order": np.argsort(reader.columns).tolist()} if reordered else {}),
         "index": str(header[index[0]]).strip() if index else None,
         "carried": [str(reader.layout.names[at]) for at in carried],
         "labels": labels,

@@ -1,5 +1,7 @@
 """The options of `read_table`. The command line makes its flags from this one list."""
 
+# ruff: noqa: RUF009 (_option returns a dataclass field)
+
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches

@@ -20,7 +20,7 @@ _DATE = re.compile(
 _MEND = "Mend the cell."
 _WORDS = (
     f"Say what a text means with {flag('words')}, as in --words '*=0-4', or make it a gap with "
-    f"{flag('missing')}. If the column is not data, name it in {flag('labels')}."
+    f"{flag('missing')}. If a column is not data, name it in --index or --labels."
 )
 # What is wrong with each kind of cell, and what settles it.
 _EXPLANATIONS = {
@@ -78,7 +78,7 @@ class Problems:
         # Some of every kind, so that one run shows every option that is needed.
         for kind in map(Kind, np.unique(kinds[bad])):
             room = MOST_SHOWN - sum(cell.kind == kind for cell in self._cells)
-            for row, at in np.argwhere(kinds.T == kind)[:room].tolist():
+            for row, at in np.argwhere(kind == kinds.T)[:room].tolist():
                 text = band.text_at(columns[at], row)
                 if (upper := self._layout.uppers.get(columns[at])) and kind == Kind.REVERSED:
                     text = f"{text} to {band.text_at(upper, row)}"

@@ -173,7 +173,6 @@ class _Tally:
         numbers = ((cells.kind == Kind.VALUE) | (cells.kind > Kind.WORD)).sum(axis=1)
         self.numbers += numbers
         self.words += (cells.kind == Kind.WORD).sum(axis=1)
-        # ND is a state as well as a non-detect, so it does not make a column data.
         self.readings += numbers + (cells.kind == Kind.NONDETECT).sum(axis=1)
         self.clues |= np.bitwise_or.reduce(cells.clues, axis=1)
 
@@ -189,4 +188,5 @@ class _Tally:
         varied = np.zeros(len(self.words), bool)
         varied[[at for at, seen in self._distinct.items() if len(seen) >= LABEL_VARIETY]] = True
         names = varied & (self.words >= LABEL_VARIETY * self.numbers)
-        return (self.words == 0) | ((self.numbers > 0) & ~names)
+        # ND is a state as well as a non-detect, so a few of those do not make a column data.
+        return (self.readings >= self.words) | ((self.numbers > 0) & ~names)

@@ -1,0 +1,51 @@
+"""`givdist convert`: a table to a store."""
+
+import sys
+from typing import Annotated, Any
+
+import typer
+
+from givdist.cli.table_options import with_table_options
+from givdist.errors import InputError, name_some
+
+
+@with_table_options
+def convert(
+    source: Annotated[
+        str, typer.Argument(metavar="TABLE", help="A CSV, TSV, Excel or Parquet file.")
+    ],
+    store: Annotated[str, typer.Argument(metavar="STORE", help="The path or URL to write to.")],
+    table: dict[str, Any],
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace the store if it exists.")
+    ] = False,
+) -> None:
+    """Convert a table to a Zarr store. A wide table is streamed, so it may exceed memory.
+
+    Examples:
+
+    givdist convert soil.csv soil.zarr --index site --columns Ag:Zn
+
+    givdist convert titres.tsv titres.zarr --row virus --column serum --value titre
+
+    givdist convert lab.xlsx lab.zarr --sheet March --skip-rows 2 --limit-row 3
+    """
+    from givdist.parsing.conversion import convert_table
+    from givdist.parsing.sources import is_table
+
+    if is_table(store):
+        raise InputError(f"{store} is the name of a file, not of a store. End it with .zarr.")
+    written = convert_table(source, store, overwrite, table, _write_whole)
+    print(
+        f"Wrote {store}: {written.rows:,} rows by {written.columns:,} columns, with "
+        f"{written.exact:,} exact cells, {written.intervals:,} intervals and {written.gaps:,} gaps."
+    )
+    for key, heading in (("carried", "Carried through as labels"), ("unused", "Left out")):
+        if written.table.get(key):
+            print(f"{heading}: {name_some(written.table[key])}.", file=sys.stderr)
+
+
+def _write_whole(data: Any, store: Any, overwrite: bool) -> None:
+    from givdist.runtime.writing import write_store  # Dask, which a streamed table does without
+
+    write_store(data, store, overwrite=overwrite)

@@ -1,0 +1,55 @@
+"""A table written to a store, a band at a time where its layout allows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import xarray as xr
+
+from givdist.parsing.assemble import wide_pieces
+from givdist.parsing.options import TableOptions
+from givdist.parsing.reader import TableReader
+from givdist.parsing.table import read_table
+from givdist.store.location import Location
+from givdist.store.matrix import write_pieces
+from givdist.store.staging import check_output
+
+
+@dataclass
+class Converted:
+    """What was written. In long form, the counts are of records."""
+
+    rows: int = 0
+    columns: int = 0
+    exact: int = 0
+    intervals: int = 0
+    gaps: int = 0
+    table: dict[str, Any] = field(default_factory=dict)
+
+    def count(self, piece: xr.Dataset) -> xr.Dataset:
+        mask = piece["mask"].values
+        exact = int((piece["lo"].values == piece["hi"].values).sum())
+        self.rows += piece.sizes["row"]
+        self.columns, self.table = piece.sizes["column"], piece.attrs["table"]
+        self.exact += exact
+        self.intervals += int(mask.sum()) - exact
+        self.gaps += int((~mask).sum())
+        return piece
+
+
+def convert_table(
+    source: Location,
+    store: Location,
+    overwrite: bool,
+    options: dict[str, Any],
+    write_whole: Callable[[xr.Dataset, Location, bool], Any],
+) -> Converted:
+    """`write_whole` stores a long or transposed table, whose rows are known only at its end."""
+    settings, converted = TableOptions.checked(options), Converted()
+    check_output(store, overwrite, group=True)
+    if settings.is_long or settings.transpose:
+        write_whole(converted.count(read_table(source, **options)), store, overwrite)
+    else:
+        pieces = wide_pieces(TableReader(source, settings))
+        write_pieces(map(converted.count, pieces), store, overwrite)
+    return converted

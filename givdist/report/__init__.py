@@ -1,0 +1,1 @@
+"""Output tables, plots and the HTML page."""

@@ -1,0 +1,110 @@
+"""A completed matrix laid out as a table: which labels go where, and the rows in bands."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from givdist.data.matrix import DIMS, label_index
+from givdist.parsing.grid import BAND_CELLS, as_text
+
+# The variables of a completion, in the order that a table shows them.
+VARIABLES = ("value", "lower", "upper", "std", "mean")
+
+
+class Label(NamedTuple):
+    """A column of labels, which comes `after` so many columns of data."""
+
+    header: str
+    values: np.ndarray
+    after: int
+    is_index: bool = False
+
+
+@dataclass
+class Arrangement:
+    """`data` with the table's own rows as `row`, and the label columns that go beside it."""
+
+    data: xr.Dataset
+    labels: list[Label]
+
+    @classmethod
+    def of_matrix(cls, data: xr.Dataset) -> Self:
+        table = data.attrs.get("table", {})
+        transposed = table.get("transposed", False)
+        if transposed:
+            data = data.rename(row="column", column="row")
+        if len(table.get("order", ())) == data.sizes["column"] and "cell" not in data.dims:
+            data = data.isel(column=table["order"])
+        coords = {
+            name: coord.values
+            for name, coord in data.coords.items()
+            if coord.dims == ("row",) and name != "first_cell"
+        }
+        labels = []
+        for label in table.get("labels", ()):
+            name = "row" if transposed and label["coord"] == "column" else label["coord"]
+            if name in coords:
+                after = min(label["after"], data.sizes["column"])
+                labels.append(Label(label["header"], coords.pop(name), after, name == "row"))
+        # Coordinates that no table described go first. Rows that are only counted need no names.
+        if "row" in coords and pd.Index(coords["row"]).equals(pd.RangeIndex(data.sizes["row"])):
+            del coords["row"]
+        first = [
+            Label("" if name == "row" else str(name), values, 0, name == "row")
+            for name, values in sorted(coords.items(), key=lambda item: item[0] != "row")
+        ]
+        return cls(data, first + labels)
+
+    @classmethod
+    def of_frame(cls, frame: pd.DataFrame) -> Self:
+        labels = [
+            Label(as_text(name), frame.index.get_level_values(level).to_numpy(), 0, True)
+            for level, name in enumerate(frame.index.names)
+        ]
+        numeric = np.array([dtype.kind == "f" for dtype in frame.dtypes], bool)
+        for at in np.flatnonzero(~numeric):
+            header, after = as_text(frame.columns[at]), int(numeric[:at].sum())
+            labels.append(Label(header, frame.iloc[:, at].to_numpy(), after))
+        numbers = frame.iloc[:, numeric]
+        dtype = np.float32 if (numbers.dtypes == np.float32).all() else np.float64
+        values = numbers.to_numpy(dtype, na_value=np.nan)
+        data = xr.Dataset({"value": (DIMS, values)}, {"column": label_index(numbers.columns)})
+        return cls(data, labels)
+
+    @property
+    def variables(self) -> list[str]:
+        return [name for name in VARIABLES if name in self.data.data_vars]
+
+    def headers(self, variables: list[str]) -> list[str]:
+        """The header row, with each data column's `variables` side by side."""
+        names = [
+            as_text(name) if variable == "value" else f"{as_text(name)}_{variable}"
+            for name in self.data.get_index("column")
+            for variable in variables
+        ]
+        names += [label.header for label in self.labels]
+        return [names[at] for at in self.order(len(variables))]
+
+    def order(self, copies: int = 1) -> np.ndarray:
+        """For each column of the table, its place among the data columns and then the labels."""
+        width = self.data.sizes["column"] * copies
+        places = [label.after * copies for label in self.labels]
+        return np.insert(np.arange(width), np.array(places, int), width + np.arange(len(places)))
+
+    def bands(self, variables: list[str]) -> Iterator[tuple[list[Any], np.ndarray]]:
+        """Some rows at a time: their labels, and their cells as rows by columns by `variables`."""
+        cells = self.data[variables].transpose(*DIMS)
+        cells = cells.drop_vars(list(cells.coords))
+        height = max(1, BAND_CELLS // max(1, cells.sizes["column"]))
+        chunks = cells["value"].chunksizes.get("row", (cells.sizes["row"],))
+        for start, stop in pairwise(np.cumsum([0, *chunks])):
+            chunk = cells.isel(row=slice(start, stop)).compute()
+            for first in range(0, stop - start, height):
+                last = min(first + height, stop - start)
+                labels = [label.values[start + first : start + last] for label in self.labels]
+                yield labels, np.stack([chunk[name].values[first:last] for name in variables], -1)
