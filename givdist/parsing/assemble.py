@@ -41,7 +41,7 @@ def wide_pieces(reader: TableReader) -> Iterator[xr.Dataset]:
     for bounds in reader.read():
         band = bounds.band
         dtype = _float_type(band, reader.columns)
-        lo, hi = (np.ascontiguousarray(bound.T, dtype) for bound in (bounds.lo, bounds.hi))
+        lo, hi = bounds.lo.T.astype(dtype, "C"), bounds.hi.T.astype(dtype, "C")
         if reader.layout.keys:
             rows = band.labels(reader.layout.keys[0])
         elif reader.grid.frame_index is not None:
@@ -124,7 +124,7 @@ class _Keys:
         return pd.Index(list(self.labels))
 
 
-def _float_type(band: Band, columns: list[int]) -> type:
+def _float_type(band: Band, columns: list[int]) -> type[np.floating]:
     single = band.typed is not None and (band.typed.dtypes.iloc[columns] == np.float32).all()
     return np.float32 if single else np.float64
 

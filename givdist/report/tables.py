@@ -1,6 +1,7 @@
 """Writing completed tables, and other labelled tables, in the format that a suffix names."""
 
 import os
+from itertools import chain
 
 import pandas as pd
 import xarray as xr
@@ -86,9 +87,8 @@ def _check_size(table: Arrangement, location: Location, suffix: str, ranges: boo
     sizes = {"rows": rows, "columns": columns * copies + len(table.labels), "cells": rows * columns}
     limits = {".xlsx": WORKBOOK_LIMITS, ".parquet": PARQUET_LIMITS}.get(suffix, {})
     if suffix == ".xlsx" and all(sizes[name] <= limit for name, limit in limits.items()):
-        texts = [table.headers(["value"]), *(label.values for label in table.labels)]
-        longest = max(len(str(text)) for column in texts for text in [*column, ""])
-        sizes["characters in one label"] = longest
+        texts = chain(table.headers(["value"]), *(label.values for label in table.labels))
+        sizes["characters in one label"] = max(len(str(text)) for text in texts)
         limits = {"characters in one label": WORKBOOK_TEXT_LENGTH}
     for name, limit in limits.items():
         if sizes[name] > limit:
