@@ -2,15 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
-from givdist.errors import ClusterError, GivdistError, InputError, StoreError
+from givdist.errors import ClusterError, GivdistError, InputError, JobError, StoreError
 from givdist.version import __version__
 
 if TYPE_CHECKING:
     from givdist.data.matrix import from_bounds
     from givdist.data.sparse import from_sparse, from_triplets
+    from givdist.jobs.job import get_job, list_jobs, submit
     from givdist.models import load_model
-    from givdist.nmf.estimator import IntervalNMF
-    from givdist.nmf.rank import select_rank
+    from givdist.nmf.estimator import IntervalNMF, select_rank
     from givdist.parsing.table import read_table
     from givdist.runtime.writing import write_store
     from givdist.store.matrix import open_store
@@ -21,10 +21,13 @@ _HOMES = {
     "from_bounds": "data.matrix",
     "from_sparse": "data.sparse",
     "from_triplets": "data.sparse",
+    "get_job": "jobs.job",
+    "list_jobs": "jobs.job",
     "load_model": "models",
     "open_store": "store.matrix",
     "read_table": "parsing.table",
-    "select_rank": "nmf.rank",
+    "select_rank": "nmf.estimator",
+    "submit": "jobs.job",
     "write_store": "runtime.writing",
 }
 
@@ -33,15 +36,19 @@ __all__ = [
     "GivdistError",
     "InputError",
     "IntervalNMF",
+    "JobError",
     "StoreError",
     "__version__",
     "from_bounds",
     "from_sparse",
     "from_triplets",
+    "get_job",
+    "list_jobs",
     "load_model",
     "open_store",
     "read_table",
     "select_rank",
+    "submit",
     "write_store",
 ]
 

@@ -19,6 +19,10 @@ class ClusterError(GivdistError):
     """A cluster that cannot be reached, or cannot do the work."""
 
 
+class JobError(GivdistError):
+    """A job on a cluster that failed, was cancelled, or has not ended in time."""
+
+
 def name_some(labels: Iterable[object], most: int = 8) -> str:
     """Labels for a message: the first few, quoted so that control characters stay text."""
     names = [repr(str(label)) for label in labels]

@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.servers import Cluster
+
 # Nothing in the tests may ask a cloud metadata address for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
@@ -29,3 +31,20 @@ def real_table():
         return path.resolve()
 
     return find
+
+
+@pytest.fixture(scope="session")
+def scheduler():
+    """The address of a real cluster of two workers, shared by the tests that do it no harm."""
+    with Cluster(workers=2) as cluster:
+        yield cluster.address
+
+
+@pytest.fixture
+def client(scheduler):
+    """Makes the shared cluster the current one for a test."""
+    from distributed import Client
+
+    with Client(scheduler) as client:
+        client.wait_for_workers(2)
+        yield client

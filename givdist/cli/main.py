@@ -4,6 +4,7 @@ import sys
 
 import typer
 
+from givdist.cli import complete, convert, fit, inspect, jobs
 from givdist.errors import GivdistError
 from givdist.version import __version__
 
@@ -28,6 +29,18 @@ def _options(
     ),
 ) -> None:
     pass
+
+
+for command in (
+    inspect.inspect,
+    convert.convert,
+    fit.fit,
+    fit.rank,
+    complete.complete,
+    jobs.status,
+    jobs.cancel,
+):
+    app.command()(command)
 
 
 def main() -> None:

@@ -49,11 +49,46 @@ class Block:
         starts = np.arange(height + 1) * width
         return cls((height, width), origin, lo.ravel(), hi.ravel(), mask.ravel(), starts)
 
+    @property
+    def arrays(self) -> tuple[np.ndarray | None, ...]:
+        """What the kernels take first. Always read-only, so that each is compiled only once."""
+        arrays = (self.lo, self.hi, self.mask, self.starts, self.columns)
+        return tuple(None if array is None else _read_only(array) for array in arrays)
+
+    def __sizeof__(self) -> int:
+        """Dask places and spills results by their size."""
+        return sum(array.nbytes for array in self.arrays if array is not None)
+
     def positions(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and column, within the block, of each listed cell."""
         height, width = self.shape
         rows = np.repeat(np.arange(height), np.diff(self.starts))
         return rows, np.tile(np.arange(width), height) if self.columns is None else self.columns
+
+    def band(self, rows: slice) -> Self:
+        """A view of consecutive rows."""
+        starts = self.starts[rows.start : rows.stop + 1]
+        cells = slice(starts[0], starts[-1])
+        columns = None if self.columns is None else self.columns[cells]
+        block = self._with_cells(
+            cells, (len(starts) - 1, self.shape[1]), starts - starts[0], columns
+        )
+        return replace(block, origin=(self.origin[0] + rows.start, self.origin[1]))
+
+    def strip(self, columns: slice) -> Self:
+        """Consecutive columns."""
+        if columns.stop - columns.start == self.shape[1]:
+            return self
+        block = self.take_columns(np.arange(columns.start, columns.stop))
+        return replace(block, origin=(self.origin[0], self.origin[1] + columns.start))
+
+    def with_zeros(self) -> Self:
+        """A sparse block as a dense one, in which a cell that is not listed is an exact zero."""
+        lo, hi = np.zeros((2, *self.shape), self.lo.dtype)
+        mask = np.ones(self.shape, bool)
+        where = self.positions()
+        lo[where], hi[where], mask[where] = self.lo, self.hi, self.mask
+        return self.dense(lo, hi, mask, self.origin)
 
     def take_rows(self, rows: np.ndarray) -> Self:
         """A block of those rows alone."""
@@ -64,14 +99,13 @@ class Block:
         return self._with_cells(cells, (len(rows), self.shape[1]), starts, columns)
 
     def take_columns(self, columns: np.ndarray) -> Self:
-        """A block of those columns alone, in that order. Position -1 gives an empty column."""
+        """A block of those columns alone, in that order."""
         height, width = self.shape
         shape = (height, len(columns))
         if self.columns is None:
-            cells = (self.starts[:-1, None] + np.maximum(columns, 0)).ravel()
-            block = self._with_cells(cells, shape, np.arange(height + 1) * len(columns), None)
-            return replace(block, mask=block.mask & np.tile(columns >= 0, height))
-        new_position = np.full(width + 1, -1, np.int32)
+            cells = (self.starts[:-1, None] + columns).ravel()
+            return self._with_cells(cells, shape, np.arange(height + 1) * len(columns), None)
+        new_position = np.full(width, -1, np.int32)
         new_position[columns] = np.arange(len(columns))
         moved = new_position[self.columns]
         cells = np.flatnonzero(moved >= 0)
@@ -79,7 +113,7 @@ class Block:
 
     def _with_cells(
         self,
-        cells: np.ndarray,
+        cells: np.ndarray | slice,
         shape: tuple[int, int],
         starts: np.ndarray,
         columns: np.ndarray | None,
@@ -117,3 +151,9 @@ class Block:
             "an exact value is infinite: {cell}. Give it a finite bound, or make it a gap.",
         )
         return self
+
+
+def _read_only(array: np.ndarray) -> np.ndarray:
+    view = array.view()
+    view.flags.writeable = False
+    return view

@@ -15,6 +15,8 @@ from givdist.data.matrix import as_floats, check_not_empty, label_index, naming_
 from givdist.errors import InputError
 
 RECORDS = ("lo", "hi", "mask", "cell_row", "cell_column")
+LAYOUT_COORDS = ("first_cell", "column_position")
+LAYOUT_ATTRS = ("absent", "extent")
 MAX_SIDE = 2**31 - 1
 
 

@@ -1,5 +1,7 @@
 """Checksummed Zarr arrays that tasks reach by URL, and that never read a hole as data."""
 
+import math
+import zlib
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -77,6 +79,20 @@ class StoredArray:
     @property
     def ndim(self) -> int:
         return len(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def dask_name(self) -> str:
+        return f"stored-{zlib.crc32(self.url.encode()):08x}{self.write_id}"
+
+    def lazy(self) -> Any:
+        import dask.array as da
+
+        meta = np.empty((0,) * self.ndim, self.dtype)
+        return da.from_array(self, self.chunks, name=self.dask_name, meta=meta, inline_array=True)
 
     def __getitem__(self, region: Any) -> np.ndarray:
         with reaching(self.url, "read"):

@@ -14,6 +14,7 @@ import pandas as pd
 import xarray as xr
 import zarr
 
+from givdist.data.matrix import DIMS
 from givdist.errors import StoreError
 from givdist.store.arrays import StoredArray, zarr_store
 from givdist.store.location import Location, filesystem, reaching, resolve
@@ -56,7 +57,7 @@ class Group:
 
     def put_coords(self, data: xr.Dataset) -> None:
         for number, (name, coord) in enumerate(data.coords.items()):
-            if coord.ndim != 1:
+            if coord.ndim != 1 or (name in data.dims and _counts_from_zero(data.indexes[name])):
                 continue
             name = str(name)
             plain = name.isascii() and name.isidentifier() and name.islower() and name[0] != "_"
@@ -64,34 +65,27 @@ class Group:
             self.put(self.coords[name], (str(coord.dims[0]),), _storable(coord.values))
 
     def read_coords(self) -> dict[str, Any]:
-        return {
+        positions = {
+            dim: pd.RangeIndex(size)
+            for name, array in self.arrays.items()
+            for dim, size in zip(self.dims[name], array.shape, strict=True)
+            if dim in DIMS
+        }
+        return positions | {
             name: (self.dims[key], _labels(self.arrays[key][...]))
             for name, key in self.coords.items()
         }
 
-    def dataset(self, eager_bytes: int = 0) -> xr.Dataset:
-        """Everything in the group. Arrays larger than `eager_bytes` are lazy."""
-        import dask.array as da
-
+    def dataset(self) -> xr.Dataset:
+        """Everything in the group, lazily."""
         variables = {}
         for name, array in self.arrays.items():
             if name in self.coords.values():
                 continue
-            if np.prod(array.shape) * array.dtype.itemsize <= eager_bytes:
-                values = array[...]
-            else:
-                meta = np.empty((0,) * array.ndim, array.dtype)
-                values = da.from_array(
-                    array, array.chunks, name=dask_name(array), meta=meta, inline_array=True
-                )
-            variables[name] = (self.dims[name], values)
+            variables[name] = (self.dims[name], array.lazy())
         data = xr.Dataset(variables, self.read_coords(), self.attrs)
         data.encoding = {"source": self.url, "stored": self.arrays}
         return data
-
-
-def dask_name(array: StoredArray) -> str:
-    return f"stored-{zlib.crc32(array.url.encode()):08x}{array.write_id}"
 
 
 @contextmanager
@@ -169,6 +163,11 @@ def open_group(location: Location, kind: str, header: dict[str, Any] | None = No
             f"{url}/{name}", group.write_id, tuple(shape), np.dtype(dtype), tuple(chunks)
         )
     return group
+
+
+def _counts_from_zero(labels: pd.Index) -> bool:
+    """Such labels are not stored: for a very tall matrix they would fill the client."""
+    return labels.dtype.kind == "i" and labels.equals(pd.RangeIndex(len(labels)))
 
 
 def _checksum(contents: Any) -> int:

@@ -9,6 +9,7 @@ from givdist.errors import StoreError
 from givdist.store.location import Location, filesystem, is_remote, reaching, resolve
 
 ROOT_METADATA = "zarr.json"
+_UNFINISHED = b'{"zarr_format": 3, "node_type": "group", "attributes": {"finished": false}}'
 
 
 def check_output(location: Location, overwrite: bool, *, group: bool) -> str:
@@ -86,7 +87,11 @@ def remove_group(url: str) -> None:
         if is_remote(url):
             _remove_objects(url)
         else:
-            shutil.rmtree(url)
+            # Moved aside first, so that a kill leaves nothing half removed under this name.
+            doomed = f"{url}.removing"
+            shutil.rmtree(doomed, ignore_errors=True)
+            os.rename(url, doomed)
+            shutil.rmtree(doomed)
 
 
 def _is_group(url: str) -> bool:
@@ -104,10 +109,11 @@ def _remove_objects(url: str) -> None:
     system, path = filesystem(url)
     root = f"{path}/{ROOT_METADATA}"
     # The metadata goes last, so that a store that is half removed is still known as one.
-    names = system.find(path)
-    for batch in ([name for name in names if name != root], [root] if root in names else []):
-        if batch:
-            system.rm(batch)
+    system.pipe_file(root, _UNFINISHED)
+    rest = [name for name in system.find(path) if name != root]
+    if rest:
+        system.rm(rest)
+    system.rm_file(root)
 
 
 def _rename_over(draft: str, url: str) -> None:
@@ -125,8 +131,7 @@ def _copy_over(draft: str, url: str) -> None:
     names = [name.removeprefix(source) for name in system.find(source)]
     names.remove(f"/{ROOT_METADATA}")
     remove_group(url)
-    unfinished = b'{"zarr_format": 3, "node_type": "group", "attributes": {"finished": false}}'
-    system.pipe_file(f"{target}/{ROOT_METADATA}", unfinished)
+    system.pipe_file(f"{target}/{ROOT_METADATA}", _UNFINISHED)
     system.copy([source + name for name in names], [target + name for name in names])
     system.cp_file(f"{source}/{ROOT_METADATA}", f"{target}/{ROOT_METADATA}")
     remove_group(draft)

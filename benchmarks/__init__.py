@@ -1,0 +1,1 @@
+"""Workloads, peers and targets. Run `python -m benchmarks --help`."""

@@ -1,0 +1,168 @@
+"""`givdist fit` and `givdist rank`."""
+
+import re
+from enum import StrEnum
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from givdist.cli.settings import NoFloor, Scale, ScaleFlag, count_or_auto
+from givdist.cli.table_options import with_table_options
+from givdist.cli.work import Detach, Input, Overwrite, Scheduler, Seed, run
+from givdist.errors import InputError
+
+
+class Solver(StrEnum):
+    auto = "auto"
+    mu = "mu"
+
+
+class Noise(StrEnum):
+    auto = "auto"
+    shared = "shared"
+    column = "column"
+
+
+NoiseFlag = Annotated[
+    Noise, typer.Option(case_sensitive=False, help="Whether the columns share one noise level.")
+]
+
+
+@with_table_options
+def fit(
+    source: Input,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="MODEL", help="Where to write the model.")
+    ],
+    table: dict[str, Any],
+    rank: Annotated[str, typer.Option(metavar="N|auto", help="The number of components.")] = "auto",
+    solver: Annotated[
+        Solver, typer.Option(case_sensitive=False, help="mu is the paper's multiplicative updates.")
+    ] = Solver.auto,
+    scale: ScaleFlag = Scale.linear,
+    noise: NoiseFlag = Noise.auto,
+    no_prior: Annotated[bool, typer.Option("--no-prior", help="Plain maximum likelihood.")] = False,
+    no_floor: NoFloor = False,
+    max_iter: Annotated[
+        int | None, typer.Option(metavar="N", help="The most iterations: 500, or 2000 for mu.")
+    ] = None,
+    tol: Annotated[
+        float, typer.Option(metavar="X", help="Stop when the gain for each cell is under this.")
+    ] = 1e-4,
+    seed: Seed = None,
+    checkpoint: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATH", help="Where to keep the fit's state. Default: MODEL.checkpoint."
+        ),
+    ] = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+    detach: Detach = False,
+) -> None:
+    """Factorise a table or store. If it is interrupted, the same command resumes it.
+
+    Examples:
+
+    givdist fit soil.zarr -o model.zarr --scale log
+
+    givdist fit soil.csv -o model.zarr --index site --columns Ag:Zn --rank 6
+
+    givdist fit s3://lab/big.zarr -o s3://lab/model.zarr --scheduler tls://127.0.0.1:8786 --detach
+    """
+    components = count_or_auto("--rank", rank)
+    from givdist.nmf.estimator import IntervalNMF
+    from givdist.store.location import resolve
+    from givdist.store.staging import check_output
+
+    source, output = resolve(source), check_output(output, overwrite, group=True)
+    if source == output:
+        raise InputError(f"The model would replace its own input, {source}. Choose another name.")
+    model = IntervalNMF(
+        components,
+        solver=solver.value,
+        noise=noise.value,
+        prior=None if no_prior else "auto",
+        scale=scale.value,
+        floor=None if no_floor else "auto",
+        max_iter=max_iter,
+        tol=tol,
+        checkpoint=resolve(checkpoint or f"{output}.checkpoint"),
+        random_state=seed,
+    )
+    model.check_settings()
+    work = partial(_fit, model, source, table, output, overwrite)
+    run(work, f"fit {source} to {output}", [source], [output], scheduler, detach)
+
+
+def _fit(model: Any, source: str, table: dict[str, Any], output: str, overwrite: bool) -> str:
+    from givdist.inputs import as_matrix
+
+    model.fit_and_save(as_matrix(source, **table), output, overwrite)
+    return f"{model.summary()}\nWrote {output}"
+
+
+@with_table_options
+def rank(
+    source: Input,
+    table: dict[str, Any],
+    ranks: Annotated[
+        str | None,
+        typer.Option(metavar="LIST", help="The ranks to try, like 1-8,12,16. Default: a search."),
+    ] = None,
+    scale: ScaleFlag = Scale.linear,
+    noise: NoiseFlag = Noise.auto,
+    no_floor: NoFloor = False,
+    seed: Seed = None,
+    scheduler: Scheduler = None,
+    detach: Detach = False,
+) -> None:
+    """Choose the rank by how well each predicts held-out cells.
+
+    Examples:
+
+    givdist rank soil.zarr --scale log
+
+    givdist rank soil.csv --index site --columns Ag:Zn --ranks 2-12
+    """
+    candidates = None if ranks is None else _ranks(ranks)
+    from givdist.store.location import resolve
+
+    settings = {
+        "scale": scale.value,
+        "noise": noise.value,
+        "floor": None if no_floor else "auto",
+        "random_state": seed,
+    }
+    source = resolve(source)
+    run(
+        partial(_rank, source, table, candidates, settings),
+        f"rank {source}",
+        [source],
+        [],
+        scheduler,
+        detach,
+    )
+
+
+def _rank(
+    source: str, table: dict[str, Any], ranks: list[int] | None, settings: dict[str, Any]
+) -> str:
+    from givdist.inputs import as_matrix
+    from givdist.nmf.estimator import select_rank
+
+    selection = select_rank(as_matrix(source, **table), ranks, **settings)
+    if selection.scores.empty:
+        return f"There are too few cells to hold any out.\nBest rank: {selection.best}"
+    scores = selection.scores.reset_index().to_string(index=False, float_format="{:.4f}".format)
+    return f"{scores}\nBest rank: {selection.best}"
+
+
+def _ranks(text: str) -> list[int]:
+    spans = [
+        re.fullmatch(r"\s*(\d{1,4})\s*(?:[-:]\s*(\d{1,4})\s*)?", part) for part in text.split(",")
+    ]
+    if not all(spans):
+        raise InputError(f"--ranks takes numbers and spans, like 1-8,12,16, not {text!r}.")
+    return [n for span in spans if span for n in range(int(span[1]), int(span[2] or span[1]) + 1)]

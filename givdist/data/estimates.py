@@ -1,0 +1,135 @@
+"""From a predictive normal for each cell to an estimate and a range that respect the cell."""
+
+import numpy as np
+from scipy import special
+
+from givdist.data.block import Block
+from givdist.data.scaling import Scaling, finite_exp
+from givdist.errors import InputError
+from givdist.kernels.moments import truncated_moments
+
+Estimates = dict[str, np.ndarray]
+
+
+def estimate_names(log: bool) -> tuple[str, ...]:
+    return ("value", "std", "lower", "upper", *(["mean"] if log else []))
+
+
+def check_level(level: float) -> None:
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise InputError(f"level must be a share between 0 and 1, like 0.9, not {level!r}.")
+
+
+def estimate_cells(
+    block: Block, mean: np.ndarray, std: np.ndarray, scaling: Scaling, level: float
+) -> Estimates:
+    """Dense estimates for a block, in the data's units and float type.
+
+    `mean` and `std` give each cell's predictive normal, in working units. An exact cell keeps its
+    value, and an interval cell gets the normal truncated to its interval.
+    """
+    own = scaling.for_block(block)
+    mean, std = mean * own.scale + own.offset, std * own.scale
+    out = _gaps(mean, std, own, level)
+    listed = np.flatnonzero(block.mask & ((block.lo > -np.inf) | (block.hi < np.inf)))
+    rows, columns = (index[listed] for index in block.positions())
+    where = rows * block.shape[1] + columns
+    lo, hi = block.lo[listed].astype(np.float64), block.hi[listed].astype(np.float64)
+    known = {name: np.zeros_like(lo) if name == "std" else lo.copy() for name in out}
+    wide = np.flatnonzero(lo < hi)
+    normals = mean.ravel()[where[wide]], std.ravel()[where[wide]]
+    found = _intervals(*normals, lo[wide], hi[wide], own[columns[wide]], level)
+    for name in known:
+        known[name][wide] = found[name]
+    if block.columns is not None:
+        where, known = _average_repeats(where, known, own.log)
+    largest = np.finfo(block.lo.dtype).max
+    for name in out:
+        out[name].ravel()[where] = known[name]
+        out[name] = np.minimum(out[name], largest).astype(block.lo.dtype, copy=False)
+    return out
+
+
+def _gaps(mean: np.ndarray, std: np.ndarray, own: Scaling, level: float) -> Estimates:
+    mean = np.ascontiguousarray(np.where(own.observed, mean, np.nan))
+    std = std + 0 * mean
+    reach = special.ndtri((1 + level) / 2) * std
+    out = {"value": mean, "lower": mean - reach, "upper": mean + reach}
+    out = {name: np.maximum(values, own.floor) for name, values in out.items()}
+    if own.log:
+        return _from_logs(out, mean + std**2 / 2, std**2)
+    return out | {"std": std}
+
+
+def _intervals(
+    mean: np.ndarray, std: np.ndarray, lo: np.ndarray, hi: np.ndarray, own: Scaling, level: float
+) -> Estimates:
+    low, high = lo, hi
+    if own.log:
+        with np.errstate(divide="ignore"):
+            low, high = np.log(np.maximum(lo, 0)), np.log(hi)
+    low = np.where(own.floor < high, np.maximum(low, own.floor), low)
+    value, variance, log_mass = truncated_moments(mean, std, low, high)
+    lower, upper = _central_range((low - mean) / std, (high - mean) / std, log_mass, level)
+    out = {
+        "value": value,
+        "lower": np.clip(mean + std * lower, low, value),
+        "upper": np.clip(mean + std * upper, value, high),
+    }
+    if own.log:
+        # Weighting a normal by exp(k x) moves its mean by k variances.
+        once, twice = (truncated_moments(mean + k * std**2, std, low, high)[2] for k in (1, 2))
+        # Those masses cancel when the spread is slight, and there it is as good as normal.
+        slight = variance < 1e-4
+        out = _from_logs(
+            out,
+            np.where(slight, value + variance / 2, mean + std**2 / 2 + once - log_mass),
+            np.where(slight, variance, std**2 + twice - 2 * once + log_mass),
+        )
+    else:
+        out["std"] = np.sqrt(variance)
+    return {name: v if name == "std" else np.clip(v, lo, hi) for name, v in out.items()}
+
+
+def _central_range(
+    a: np.ndarray, b: np.ndarray, log_mass: np.ndarray, level: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Quantiles of the standard normal on `(a, b)`, worked from the far tail so none underflows."""
+    flip = a < -b
+    beyond = special.log_ndtr(np.where(flip, a, -b))
+    far, near = (
+        -special.ndtri_exp(np.minimum(np.logaddexp(beyond, np.log(share) + log_mass), 0))
+        for share in ((1 - level) / 2, (1 + level) / 2)
+    )
+    return np.where(flip, -far, near), np.where(flip, -near, far)
+
+
+def _from_logs(logs: Estimates, log_mean: np.ndarray, log_excess: np.ndarray) -> Estimates:
+    """`log_excess` is the log of the mean square over the squared mean."""
+    out = {name: finite_exp(values) for name, values in logs.items()}
+    with np.errstate(divide="ignore"):
+        log_variation = np.log(np.expm1(np.clip(log_excess, 0, 700))) / 2
+    return out | {"mean": finite_exp(log_mean), "std": finite_exp(log_mean + log_variation)}
+
+
+def _average_repeats(
+    where: np.ndarray, known: Estimates, log: bool
+) -> tuple[np.ndarray, Estimates]:
+    """One estimate for each cell: the mean of its observations', on the fitted scale."""
+    order = np.argsort(where, kind="stable")
+    cells, firsts, counts = np.unique(where[order], return_index=True, return_counts=True)
+    if len(cells) == len(where):
+        return where, known
+    out = {}
+    for name, values in known.items():
+        values = values[order]
+        if name == "std":
+            out[name] = np.sqrt(np.add.reduceat(values**2, firsts)) / counts
+            continue
+        geometric = log and name != "mean"
+        with np.errstate(divide="ignore"):
+            average = np.add.reduceat(np.log(values) if geometric else values, firsts) / counts
+        # The bounds keep a lone or unanimous exact value to its last bit.
+        bounds = np.minimum.reduceat(values, firsts), np.maximum.reduceat(values, firsts)
+        out[name] = np.clip(np.exp(average) if geometric else average, *bounds)
+    return cells, out

@@ -1,0 +1,60 @@
+"""Whatever a user passes as data, as an interval matrix."""
+
+import os
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from scipy import sparse
+
+from givdist.data.matrix import BOUNDS, DIMS, check_not_empty, from_bounds, shape_of
+from givdist.data.sparse import is_sparse
+from givdist.errors import InputError
+
+
+def as_matrix(source: Any, **table_options: Any) -> xr.Dataset:
+    """A Dataset, a store or table by path or URL, a DataFrame, or an array with NaN for gaps."""
+    if isinstance(source, str | os.PathLike | pd.DataFrame):
+        return _read(source, table_options)
+    if isinstance(source, xr.Dataset):
+        return _conformed(source)
+    if sparse.issparse(source):
+        raise InputError(
+            "A SciPy sparse matrix does not say what its absent cells mean. Pass it through "
+            'givdist.from_sparse(matrix, absent="zero") for counts, or "missing" for ratings.'
+        )
+    return from_bounds(source, source)
+
+
+def _read(source: Any, table_options: dict[str, Any]) -> xr.Dataset:
+    from givdist.parsing.table import is_table, read_table
+
+    if isinstance(source, pd.DataFrame) or is_table(source):
+        return read_table(source, **table_options)
+    from givdist.store.matrix import open_store
+
+    data = open_store(source)
+    if table_options:
+        raise InputError(
+            f"{source} is a store, so the options for reading a table do not apply: "
+            f"{', '.join(table_options)}. Give them to `givdist convert` instead."
+        )
+    return data
+
+
+def _conformed(data: xr.Dataset) -> xr.Dataset:
+    if is_sparse(data):
+        return data
+    if any(name not in data or set(data[name].dims) != set(DIMS) for name in ("lo", "hi")):
+        raise InputError(
+            "A Dataset must have the variables lo, hi and mask over the dimensions row and "
+            "column. givdist.from_bounds makes one."
+        )
+    check_not_empty(shape_of(data))
+    if all(name in data and data[name].dims == DIMS for name in BOUNDS):
+        types = tuple(data[name].dtype for name in BOUNDS)
+        if types in ((np.float32, np.float32, bool), (np.float64, np.float64, bool)):
+            return data
+    plain = from_bounds(data["lo"], data["hi"], data.get("mask"))
+    return plain.assign_coords(data.coords).assign_attrs(data.attrs)

@@ -1,0 +1,164 @@
+"""The mean, variance and log mass of a normal on an interval (Eq. 9 and 10 of the paper).
+
+As printed, those equations give 0/0 in the tails and cancel on narrow intervals. Here a tail
+comes from the remainder of its continued fraction, a wide interval is a difference of two tails,
+and a narrow one is a series. Nothing branches, so every loop vectorises in either float type.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from givdist.kernels import coefficients
+from givdist.kernels.elementary import by_width, choose, decay, like, log, polynomial
+from givdist.kernels.jit import inlined, kernel
+
+HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
+# No mass lies this many standard deviations out, in either float type.
+_FAR = 40.0
+_TAIL_SCALE = coefficients.TAIL_SCALE
+_tail_remainder = polynomial(coefficients.TAIL)
+
+
+@inlined
+def _far_tail(x: Any) -> tuple[Any, Any]:
+    """For `x >= 0`: how far the mean of the tail beyond `x` lies past it, and its variance."""
+    t = like(x, _TAIL_SCALE) / (x + like(x, _TAIL_SCALE))
+    remainder = t * _tail_remainder(t + t - like(x, 1))
+    excess = like(x, 1) / (x + remainder)
+    return excess, excess * (remainder - excess)
+
+
+@inlined
+def _tail(a: Any) -> tuple[Any, Any, Any, Any, Any]:
+    """The standard normal above `a`: its mean, the mean less `a`, its variance, and its mass.
+
+    The mass is `factor * exp(-exponent)`, so that it cannot underflow.
+    """
+    one, x = like(a, 1), abs(a)
+    excess, variance = _far_tail(x)
+    half_square = like(a, 0.5) * x * x
+    mills = like(a, 1 / math.sqrt(2 * math.pi)) / (x + excess)
+    bell = decay(half_square)
+    # Below zero, the tail is everything but the mirror image of a far tail.
+    mass = one - bell * mills
+    mean = bell * like(a, 1 / math.sqrt(2 * math.pi)) / mass
+    far = a >= 0
+    return (
+        choose(far, x + excess, mean),
+        choose(far, excess, mean + x),
+        choose(far, variance, one - mean * (mean + x)),
+        choose(far, mills, mass),
+        choose(far, half_square, 0.0),
+    )
+
+
+@inlined
+def _two_terms(state: Any, n: int, slope: Any, bend: Any) -> Any:
+    """Add the powers `n` and `n + 1` of exp(-slope u - bend u²/2) to its moments on (-1, 1)."""
+    even, odd, zeroth, first, second = state
+    even = (slope * odd + bend * even) * like(slope, -1 / n)
+    odd = (slope * even + bend * odd) * like(slope, -1 / (n + 1))
+    zeroth += even * like(slope, 1 / (n + 1))
+    first += odd * like(slope, 1 / (n + 3))
+    return even, odd, zeroth, first, second + even * like(slope, 1 / (n + 3))
+
+
+@inlined
+def _narrow(centre: Any, half: Any) -> tuple[Any, Any, Any, Any]:
+    slope, bend, one = centre * half, half * half, like(half, 1)
+    state = (one, -slope, one, slope * like(half, -1 / 3), like(half, 1 / 3))
+    for n in range(2, 12, 2):
+        state = _two_terms(state, n, slope, bend)
+    if by_width(half, 0, 1):
+        for n in range(12, 24, 2):
+            state = _two_terms(state, n, slope, bend)
+    _, _, zeroth, first, second = state
+    inverse = one / zeroth
+    shift = first * inverse
+    factor = half * zeroth * like(half, 2 / math.sqrt(2 * math.pi))
+    variance = bend * (second * inverse - shift * shift)
+    return centre + half * shift, variance, factor, like(half, 0.5) * centre * centre
+
+
+@inlined
+def _between(a: Any, width: Any) -> tuple[Any, Any, Any]:
+    """The standard normal on `(a, a + width)`, whose centre is not negative."""
+    one, half = like(a, 1), like(a, 0.5) * width
+    b, centre = a + width, a + half
+    mean_a, excess_a, variance_a, factor_a, exponent = _tail(a)
+    excess_b, variance_b = _far_tail(b)
+    fall = decay(choose(a >= 0, width * centre, like(a, 0.5) * b * b))
+    beyond = fall * like(a, 1 / math.sqrt(2 * math.pi)) / ((b + excess_b) * factor_a)
+    inverse = one / (one - beyond)
+    gap = (width + excess_b - excess_a) * inverse
+    mean = mean_a - beyond * gap
+    variance = (variance_a - beyond * variance_b) * inverse - beyond * gap * gap
+
+    narrow = (half <= like(a, 0.5)) & (centre * half <= one)
+    series = _narrow(centre, half)
+    factor = choose(narrow, series[2], factor_a * (one - beyond))
+    return (
+        choose(narrow, series[0], mean),
+        choose(narrow, series[1], variance),
+        log(factor) - choose(narrow, series[3], exponent),
+    )
+
+
+@kernel
+def one_sided_moments(
+    mean: np.ndarray,
+    root_precision: np.ndarray,
+    lo: np.ndarray,
+    hi: np.ndarray,
+    shift: np.ndarray,
+    variance: np.ndarray,
+    log_mass: np.ndarray,
+) -> None:
+    """As `two_sided_moments`, at a third of the cost, where exactly one bound is infinite."""
+    for n in range(len(mean)):
+        above = lo[n] > -np.inf
+        a = choose(above, lo[n] - mean[n], mean[n] - hi[n]) * root_precision[n]
+        z, _, variance[n], factor, exponent = _tail(a)
+        shift[n] = choose(above, z, -z)
+        log_mass[n] = log(factor) - exponent
+
+
+@kernel
+def two_sided_moments(
+    mean: np.ndarray,
+    root_precision: np.ndarray,
+    lo: np.ndarray,
+    hi: np.ndarray,
+    shift: np.ndarray,
+    variance: np.ndarray,
+    log_mass: np.ndarray,
+) -> None:
+    """Fill in the moments of `(x - mean) * root_precision`, for normal `x` in `(lo, hi)`."""
+    for n in range(len(mean)):
+        from_lo, from_hi = lo[n] - mean[n], mean[n] - hi[n]
+        above = from_lo >= from_hi
+        far = like(from_lo, _FAR)
+        a = choose(above, from_lo, from_hi) * root_precision[n]
+        a = choose(a > -far, a, -far)
+        width = (hi[n] - lo[n]) * root_precision[n]
+        z, variance[n], log_mass[n] = _between(a, choose(width < far + far, width, far + far))
+        shift[n] = choose(above, z, -z)
+
+
+def truncated_moments(
+    mean: Any, std: Any, lo: Any, hi: Any, dtype: Any = np.float64
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The mean, variance and log mass of normals on `(lo, hi)`, where `lo < hi`.
+
+    >>> truncated_moments(0.0, 1.0, 0.0, np.inf)[0].round(4)
+    np.float64(0.7979)
+    """
+    given = np.broadcast_arrays(mean, std, lo, hi)
+    mean, std, lo, hi = (np.array(array, dtype).ravel() for array in given)
+    shift, variance, log_mass = np.empty((3, len(mean)), dtype)
+    two_sided_moments(mean, 1 / std, lo, hi, shift, variance, log_mass)
+    results = np.clip(mean + std * shift, lo, hi), variance * std * std, log_mass
+    first, second, third = (result.reshape(given[0].shape)[()] for result in results)
+    return first, second, third

@@ -1,0 +1,242 @@
+"""Many small bounded Newton steps, with their covariances.
+
+Symmetric matrices are packed: entry `(i, j)`, `j <= i`, is at `i (i + 1) / 2 + j`. So a leading
+square of a matrix is a prefix of its packing.
+"""
+
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from givdist.kernels.elementary import log
+from givdist.kernels.jit import inlined, kernel
+from givdist.kernels.lanes import LANES, any_positive, larger, less, load, sqrt, store
+
+# Exchanging every wrong bound at once nearly always ends in a few rounds, but can cycle.
+# Exchanging only the first cannot (Murty's rule).
+_FULL_EXCHANGES = 6
+
+
+def packed_size(size: int) -> int:
+    return size * (size + 1) // 2
+
+
+@cache
+def triangle(size: int) -> tuple[np.ndarray, np.ndarray]:
+    """The row and the column of each packed entry."""
+    rows, columns = np.tril_indices(size)
+    return rows, columns
+
+
+@cache
+def unpacking(size: int) -> np.ndarray:
+    """`packed[..., unpacking(size)]` is the full matrix."""
+    rows, columns = triangle(size)
+    where = np.empty((size, size), np.intp)
+    where[rows, columns] = where[columns, rows] = np.arange(len(rows))
+    return where
+
+
+@cache
+def multiplicity(size: int) -> np.ndarray:
+    """How often each packed entry occurs in its matrix: `tr(P Q) = (p * q) @ multiplicity`."""
+    rows, columns = triangle(size)
+    return np.where(rows == columns, 1.0, 2.0)
+
+
+@kernel
+def second_moments(factors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    """For each row `y` of `factors`: packed `y yᵀ + C`, then its packed covariance `C`, then 1.
+
+    `covariance` may have no columns.
+    """
+    count, size = factors.shape
+    packed, spread = size * (size + 1) // 2, covariance.shape[1]
+    out = np.empty((count, packed + spread + 1), factors.dtype)
+    for n in range(count):
+        y, own, moments, copy = factors[n], covariance[n], out[n], out[n, packed:]
+        at = np.uintp(0)
+        for i in range(size):
+            for j in range(i + 1):
+                moments[at] = y[i] * y[j]
+                at += np.uintp(1)
+        for entry in range(spread):
+            moments[entry] += own[entry]
+            copy[entry] = own[entry]
+        copy[spread] = 1
+    return out
+
+
+@inlined
+def _at(i: int, j: int) -> int:
+    return (i * (i + 1) >> 1) + j if j <= i else (j * (j + 1) >> 1) + i
+
+
+@inlined
+def _to_lanes(source: np.ndarray, first: int, lanes: np.ndarray) -> None:
+    for lane in range(LANES):
+        row = source[min(first + lane, len(source) - 1)]
+        for entry in range(len(lanes)):
+            lanes[entry, lane] = row[entry]
+
+
+@inlined
+def _from_lanes(lanes: np.ndarray, first: int, target: np.ndarray) -> None:
+    for lane in range(min(LANES, len(target) - first)):
+        row = target[first + lane]
+        for entry in range(len(lanes)):
+            row[entry] = lanes[entry, lane]
+
+
+@kernel
+def _factorise(hessian: np.ndarray, free: np.ndarray, jitter: float, root: np.ndarray) -> None:
+    """The Cholesky factor among the `free` variables, with its diagonal inverted."""
+    for i in range(len(free)):
+        row, is_free = _at(i, 0), load(free, i)
+        diagonal = load(hessian, row + i)
+        pivot = diagonal
+        for j in range(i):
+            other = _at(j, 0)
+            entry = load(hessian, row + j)
+            for m in range(j):
+                entry -= load(root, row + m) * load(root, other + m)
+            entry = entry * load(root, other + j) * is_free
+            store(root, row + j, entry)
+            pivot -= entry * entry
+        store(root, row + i, is_free / sqrt(larger(pivot, diagonal * jitter)))
+
+
+@kernel
+def _invert(root: np.ndarray, size: int, out: np.ndarray) -> None:
+    """The inverse of a matrix from its Cholesky factor, which is used up."""
+    for i in range(size):
+        row = _at(i, 0)
+        for j in range(i):
+            total = load(root, row + j) * load(root, _at(j, j))
+            for m in range(j + 1, i):
+                total += load(root, row + m) * load(root, _at(m, 0) + j)
+            store(root, row + j, 0.0 - total * load(root, row + i))
+    for i in range(size):
+        for j in range(i + 1):
+            total = load(root, _at(i, i)) * load(root, _at(i, 0) + j)
+            for m in range(i + 1, size):
+                total += load(root, _at(m, 0) + i) * load(root, _at(m, 0) + j)
+            store(out, _at(i, 0) + j, total)
+
+
+@inlined
+def _row_times(matrix: np.ndarray, i: int, vector: np.ndarray) -> Any:
+    total = load(matrix, _at(i, 0)) * load(vector, 0)
+    for j in range(1, len(vector)):
+        total += load(matrix, _at(i, j)) * load(vector, j)
+    return total
+
+
+@kernel
+def _bounded_step(
+    hessian: np.ndarray,
+    slope: np.ndarray,
+    room: np.ndarray,
+    jitter: float,
+    root: np.ndarray,
+    work: np.ndarray,
+) -> None:
+    """Set `work[0]` to the `d >= room` that minimises `dᵀ H d / 2 - slopeᵀ d`.
+
+    Block principal pivoting: it is exact, so no problem's answer depends on its neighbours'.
+    """
+    size = len(slope)
+    step, free, solved = work[0], work[1], work[2]
+    for i in range(size):
+        store(free, i, larger(less(load(room, i), 0.0), less(0.0, load(slope, i))))
+    for exchange in range(_FULL_EXCHANGES + 8 * size):
+        _factorise(hessian, free, jitter, root)
+        for i in range(size):
+            store(step, i, load(room, i) * (1.0 - load(free, i)))
+        for i in range(size):
+            total = load(slope, i) - _row_times(hessian, i, step)
+            for j in range(i):
+                total -= load(root, _at(i, 0) + j) * load(solved, j)
+            store(solved, i, total * load(root, _at(i, i)))
+        for i in range(size - 1, -1, -1):
+            total = load(solved, i)
+            for j in range(i + 1, size):
+                total -= load(root, _at(j, 0) + i) * load(solved, j)
+            store(solved, i, total * load(root, _at(i, i)))
+            store(step, i, load(step, i) + load(solved, i))
+        exchanged = less(0.0, 0.0)
+        for i in range(size):
+            is_free, pull = load(free, i), load(slope, i) - _row_times(hessian, i, step)
+            # A pull within rounding of zero must not free a bound, or it would flap for ever.
+            pulled = less(1e-12 * larger(load(slope, i), 0.0 - load(slope, i)), pull)
+            wrong = is_free * less(load(step, i), load(room, i)) + (1.0 - is_free) * pulled
+            if exchange >= _FULL_EXCHANGES:
+                wrong = wrong * less(exchanged, 0.5)
+            exchanged += wrong
+            store(free, i, is_free + wrong * (1.0 - 2.0 * is_free))
+        if not any_positive(exchanged):
+            break
+
+
+@kernel
+def newton_steps(
+    curvature: np.ndarray,
+    gradient: np.ndarray,
+    factors: np.ndarray,
+    lower: np.ndarray,
+    prior_mean: np.ndarray,
+    prior_precision: np.ndarray,
+    jitter: float,
+    covariance: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """One Newton step for each row `x` of `factors`. Returns the new rows and `log det H`.
+
+    `curvature` is the weighted sum of the other side's `second_moments`, `G` and then `D`. With
+    `P` the packed prior precision, `H = G + P`, and the slope is `gradient - D x - P (x - m)`.
+    Only the first `len(lower)` variables move. `covariance` receives `H⁻¹`, if it has columns.
+    """
+    count, width = factors.shape
+    size = len(lower)
+    packed, whole = size * (size + 1) // 2, width * (width + 1) // 2
+    uncertain = covariance.shape[1] > 0
+    moved, log_det = factors.copy(), np.zeros(count)
+    sums = np.empty((2 * whole if uncertain else packed, LANES))
+    hessian, spread = sums[:packed], sums[whole:]
+    root, x, work = np.empty((packed, LANES)), np.empty((width, LANES)), np.empty((5, size, LANES))
+    slope, room = work[3], work[4]
+    for first in range(0, count, LANES):
+        _to_lanes(curvature, first, sums)
+        _to_lanes(gradient, first, slope)
+        _to_lanes(factors, first, x)
+        ridge = less(0.0, 0.0) + 1e-100
+        for i in range(size):
+            ridge += load(hessian, _at(i, i)) * (1e-3 / size)
+        for i in range(size):
+            total = load(slope, i)
+            if uncertain:
+                total -= _row_times(spread, i, x)
+            for j in range(size):
+                total -= prior_precision[_at(i, j)] * (load(x, j) - prior_mean[j])
+            store(slope, i, total)
+            store(room, i, larger(lower[i] - load(x, i), -1e100))
+            # Rounding in the sums must not make H indefinite. This leaves the optimum in place.
+            diagonal = load(hessian, _at(i, i))
+            store(hessian, _at(i, i), diagonal + jitter * (diagonal + ridge))
+        for entry in range(packed):
+            store(hessian, entry, load(hessian, entry) + prior_precision[entry])
+        _bounded_step(hessian, slope, room, jitter, root, work)
+        for i in range(size):
+            store(slope, i, larger(load(x, i) + load(work[0], i), lower[i]))
+            store(room, i, 1.0)
+        _from_lanes(slope, first, moved)
+        if uncertain:
+            _factorise(hessian, room, jitter, root)
+            own = log_det[first : first + LANES]
+            for i in range(size):
+                pivots = root[_at(i, i)]
+                for lane in range(len(own)):
+                    own[lane] -= 2 * log(pivots[lane])
+            _invert(root, size, hessian)
+            _from_lanes(hessian, first, covariance)
+    return moved, log_det

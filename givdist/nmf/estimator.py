@@ -1,0 +1,337 @@
+"""`IntervalNMF` and `select_rank`: the public face of the factorisation."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn import get_config
+from sklearn.base import ClassNamePrefixFeaturesOutMixin
+
+from givdist.data.estimates import check_level
+from givdist.data.matrix import naming_cells, shape_of
+from givdist.errors import InputError
+from givdist.estimator import Estimator, check_count, completion
+from givdist.inputs import as_matrix
+from givdist.nmf import fitting, inference
+from givdist.nmf.given import Given
+from givdist.nmf.model import Model
+from givdist.nmf.rank import SAMPLE, RankSelection, search_rank
+from givdist.nmf.settings import MAX_RANK, Settings
+from givdist.nmf.summary import summarise
+from givdist.runtime.checkpoint import Checkpoint
+from givdist.runtime.executor import current_executor
+from givdist.runtime.plan import cut
+from givdist.runtime.shelf import as_array, driver_limit
+from givdist.runtime.surveying import check_observed, survey_matrix
+from givdist.store.location import Location, resolve
+from givdist.store.staging import check_output
+
+
+class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
+    """Non-negative factorisation of a table of numbers, intervals and gaps.
+
+    Parameters
+    ----------
+    n_components : int or "auto"
+        The rank. "auto" chooses it by the likelihood of held-out cells.
+    solver : "auto" or "mu"
+        "auto" takes Newton steps under a learned prior. "mu" is the paper's multiplicative
+        updates exactly, with one precision and no prior.
+    noise : "auto", "shared" or "column"
+        Whether the columns share one precision. "auto" learns how far to pool them.
+    prior : "auto" or None
+        None gives plain maximum likelihood.
+    scale : "linear" or "log"
+        "log" factorises the logarithms, which suits concentrations and titres.
+    floor : "auto" or None
+        With "auto", a column that has nothing negative gets no negative estimate.
+    init : "auto", "random" or "custom"
+        "auto" is deterministic. "custom" takes `fit(data, W=A, H=B.T, precision=tau)`.
+    max_iter : int or None
+        None is 500, or 2,000 for "mu".
+    tol : float
+        Stop when the last few iterations together gained less than this in log-likelihood for
+        each observed cell. 0 runs exactly `max_iter` iterations.
+    checkpoint : path, URL or None
+        Where to keep the fit's state. The same fit, run again, resumes from it. It is removed
+        on success.
+    warm_start : bool
+        Start each fit from the last one. The rows may be new.
+    random_state : int, generator or None
+        The seed for the start, for samples and for held-out cells.
+
+    Attributes
+    ----------
+    row_factors_, components_, offset_
+        `row_factors_ @ components_ + offset_` is the fitted matrix in the data's units, or its
+        logarithm on the log scale. On the linear scale the offset is 0, except in columns that
+        are largely negative. Row factors of over 256 MiB are a Dask array over a store.
+    precision_ : float or array
+        One over the noise variance, in the data's units or those of their logs.
+    n_components_, n_iter_, converged_
+        The rank, the number of iterations, and whether `tol` was met.
+    history_ : DataFrame
+        The `objective` after each iteration, and the `seconds` since the first began.
+    rank_scores_ : DataFrame or None
+        The scores of the ranks that were tried, if the rank was chosen.
+    rows_, columns_ : Index
+        The labels of the fitted matrix.
+
+    Examples
+    --------
+    >>> table = pd.DataFrame({"lead": ["<2", 4, 6, 8], "zinc": [10, 40, 60, None]})
+    >>> model = IntervalNMF(n_components=1).fit(table)
+    >>> model.complete(table)["value"].values[[0, 3]].round()
+    array([[ 1., 10.],
+           [ 8., 80.]])
+    """
+
+    def __init__(
+        self,
+        n_components: int | str = "auto",
+        *,
+        solver: str = "auto",
+        noise: str = "auto",
+        prior: str | None = "auto",
+        scale: str = "linear",
+        floor: str | None = "auto",
+        init: str = "auto",
+        max_iter: int | None = None,
+        tol: float = 1e-4,
+        checkpoint: Location | None = None,
+        warm_start: bool = False,
+        random_state: Any = None,
+    ) -> None:
+        self.n_components = n_components
+        self.solver = solver
+        self.noise = noise
+        self.prior = prior
+        self.scale = scale
+        self.floor = floor
+        self.init = init
+        self.max_iter = max_iter
+        self.tol = tol
+        self.checkpoint = checkpoint
+        self.warm_start = warm_start
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any = None, W: Any = None, H: Any = None, precision: Any = None
+    ) -> Self:
+        """Fit to an interval matrix, a store's path or URL, a DataFrame or an array."""
+        if checkpoint := self._fit(as_matrix(X), W, H, precision):
+            checkpoint.remove()
+        return self
+
+    def fit_and_save(self, X: Any, path: Location, overwrite: bool = False) -> Self:
+        """Fit and save. The checkpoint is kept until the model is written."""
+        check_output(path, overwrite, group=True)
+        checkpoint = self._fit(as_matrix(X))
+        self.save(path, overwrite)
+        if checkpoint:
+            checkpoint.remove()
+        return self
+
+    def fit_transform(self, X: Any, y: Any = None, **start: Any) -> Any:
+        """Fit, and return `row_factors_`."""
+        return self._labelled(self.fit(X, y, **start).row_factors_.copy(), self.rows_)
+
+    def transform(self, X: Any) -> Any:
+        """The factors of any rows, with columns matched by name. Lazy if they are over 256 MiB."""
+        data, model = self._matched(X)
+        with current_executor() as executor, naming_cells(data):
+            factors = inference.row_factors(model, data, executor)
+            if factors.nbytes <= driver_limit():
+                (factors,) = executor.compute(factors, stage="Placing rows")
+        return self._labelled(factors, data.get_index("row"))
+
+    def inverse_transform(self, X: Any) -> Any:
+        """The matrix that row factors stand for, in the data's units."""
+        self._check_fitted()
+        factors = X if hasattr(X, "dask") else np.asarray(X)
+        if factors.ndim != 2 or factors.shape[1] != self.n_components_:
+            raise InputError(
+                f"Expected rows of {self.n_components_} factors, not the shape {factors.shape}."
+            )
+        columns = self._model.column_factors
+        working = factors @ columns[:, : self.n_components_].T + columns[
+            :, self.n_components_ :
+        ].sum(1)
+        return self._model.scaling.to_data(working)
+
+    def predict_cells(self, rows: Any, columns: Any) -> np.ndarray:
+        """The fitted values at those integer positions, in the data's units."""
+        self._check_fitted()
+        model = self._model
+        rows, columns = (
+            _positions("row", rows, len(self.rows_)),
+            _positions("column", columns, len(self.columns_)),
+        )
+        try:
+            rows, columns = np.broadcast_arrays(rows, columns)
+        except ValueError:
+            raise InputError(
+                f"rows and columns differ in shape: {rows.shape} and {columns.shape}."
+            ) from None
+        shape, rows, columns = rows.shape, rows.ravel(), columns.ravel()
+        factors = model.rows
+        if not isinstance(factors, np.ndarray):
+            wanted, rows = np.unique(rows, return_inverse=True)
+            factors = factors[wanted, :]
+        out = np.empty(len(rows))
+        for part in cut(len(rows), 2**16):
+            working = np.einsum(
+                "nk,nk->n", factors[rows[part]], model.column_factors[columns[part]]
+            )
+            out[part] = model.scaling[columns[part]].to_data(working)
+        return out.reshape(shape)
+
+    def complete(self, X: Any, level: float = 0.9) -> xr.Dataset:
+        """Every cell's estimate: a Dataset of `value`, `std`, `lower` and `upper`.
+
+        Exact cells come back unchanged, and an interval cell's estimate and range lie inside its
+        interval. A column that had no observed cell stays NaN. On the log scale there is also
+        `mean`, for sums and averages. The result is lazy for lazy or sparse data.
+        """
+        check_level(level)
+        data, model = self._matched(X)
+        with current_executor() as executor, naming_cells(data):
+            return completion(
+                data, inference.estimates(model, data, level, executor), level, executor
+            )
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log-likelihood of an observed cell, in the data's units on either scale."""
+        data, model = self._matched(X)
+        with current_executor() as executor, naming_cells(data):
+            return inference.mean_log_likelihood(model, data, executor)
+
+    def check_settings(self) -> None:
+        Settings.of(self.get_params())
+
+    def summary(self) -> str:
+        self._check_fitted()
+        return "\n".join(self._facts["summary"])
+
+    def _fit(
+        self, data: xr.Dataset, W: Any = None, H: Any = None, precision: Any = None
+    ) -> Checkpoint | None:
+        settings = Settings.of(self.get_params())
+        given = self._given(data, settings, W, H, precision)
+        if given:
+            settings = replace(settings, rank=len(given.H))
+        url = None if self.checkpoint is None else resolve(self.checkpoint)
+        with current_executor() as executor, naming_cells(data):
+            fit = fitting.fit(data, settings, given, url, executor)
+        self._remember_columns(data)
+        facts = {
+            "converged": fit.converged,
+            "shared_noise": fit.shared_noise,
+            "rank_scores": fit.rank_scores,
+            "summary": summarise(data, fit),
+        }
+        self._adopt(fit.model, data.get_index("row"), fit.history, facts)
+        return fit.checkpoint
+
+    def _given(
+        self, data: xr.Dataset, settings: Settings, W: Any, H: Any, precision: Any
+    ) -> Given | None:
+        passed = any(value is not None for value in (W, H, precision))
+        if passed and settings.init != "custom":
+            raise InputError('W, H and precision are used only with init="custom".')
+        if passed or not (self.warm_start and hasattr(self, "columns_")):
+            custom = settings.init == "custom"
+            return Given.custom(W, H, precision, shape_of(data), settings.rank) if custom else None
+        model, at = self._model, self._column_positions(data)
+        if settings.rank not in (None, model.form.rank) or settings.log != model.scaling.log:
+            raise InputError("warm_start needs the rank and the scale of the last fit.")
+        rows = self.row_factors_ if isinstance(self.row_factors_, np.ndarray) else None
+        precision = (model.precision / model.scaling.scale**2)[at]
+        return Given(
+            rows,
+            self.components_[:, at],
+            precision,
+            self.offset_[at],
+            model.row_prior,
+            model.fingerprint,
+        )
+
+    def _adopt(
+        self, model: Model, rows: pd.Index, history: pd.DataFrame, facts: dict[str, Any]
+    ) -> None:
+        self._model, self._facts = model, facts
+        rank, scaling = model.form.rank, model.scaling
+        factors = model.column_factors.T
+        self.rows_ = rows
+        self.row_factors_ = as_array(model.rows)[:, :rank]
+        self.components_ = factors[:rank] * scaling.scale.astype(factors.dtype)
+        self.offset_ = scaling.offset + scaling.scale * factors[rank:].sum(0)
+        precision = model.precision / scaling.scale**2
+        self.precision_ = float(precision[0]) if facts["shared_noise"] else precision
+        self.n_components_ = self._n_features_out = rank
+        self.history_, self.n_iter_, self.converged_ = history, len(history), facts["converged"]
+        scores = facts["rank_scores"]
+        self.rank_scores_ = scores and pd.DataFrame.from_dict(scores, "tight")
+
+    def _matched(self, X: Any) -> tuple[xr.Dataset, Model]:
+        self._check_fitted()
+        data = as_matrix(X)
+        return data, self._model.for_columns(self._column_positions(data), data["lo"].dtype)
+
+    def _labelled(self, factors: Any, rows: pd.Index) -> Any:
+        """scikit-learn's `set_output` takes row labels only from a DataFrame, so give it one."""
+        asked = getattr(self, "_sklearn_output_config", {}).get("transform")
+        if (asked or get_config()["transform_output"]) != "pandas":
+            return factors
+        return pd.DataFrame(np.asarray(factors), rows.rename(None))
+
+    def _to_dataset(self) -> xr.Dataset:
+        history = {name: ("iteration", values.to_numpy()) for name, values in self.history_.items()}
+        saved = self._model.to_dataset().assign(history).assign_coords(row=self.rows_)
+        return saved.assign_attrs(facts=self._facts)
+
+    def _from_dataset(self, saved: xr.Dataset) -> None:
+        stored = saved.encoding["stored"]
+        history = fitting.history_frame(stored["objective"][...], stored["seconds"][...])
+        self._adopt(
+            Model.from_dataset(saved), saved.get_index("row"), history, saved.attrs["facts"]
+        )
+
+
+def select_rank(data: Any, ranks: Iterable[int] | None = None, **parameters: Any) -> RankSelection:
+    """Score ranks by the likelihood of held-out cells. Returns their `scores` and the `best`.
+
+    Without `ranks`, it searches from 1 to 64. `parameters` are those of `IntervalNMF`, such as
+    `scale` and `random_state`. A large matrix is judged on a sample.
+    """
+    settings = Settings.of(IntervalNMF(**parameters).get_params())
+    if ranks is not None:
+        ranks = list(ranks) if isinstance(ranks, Iterable) else []
+        if not ranks or None in ranks:
+            raise InputError("ranks must list the ranks to try, like range(1, 11).")
+        for rank in ranks:
+            check_count("Each rank", rank, MAX_RANK, or_else=None)
+    data = as_matrix(data)
+    with current_executor() as executor, naming_cells(data):
+        surveyed = survey_matrix(
+            data, executor, settings.log, sampling=replace(SAMPLE, seed=settings.seed)
+        )
+        check_observed(surveyed.survey)
+        return search_rank(surveyed, settings, ranks and [int(rank) for rank in ranks], executor)
+
+
+def _positions(name: str, given: Any, size: int) -> np.ndarray:
+    positions = np.asarray(given)
+    if positions.size and positions.dtype.kind not in "iu":
+        raise InputError(
+            f"{name}s must be integer positions. For labels, use {name}s_.get_indexer."
+        )
+    outside = (positions < 0) | (positions >= size)
+    if outside.any():
+        raise InputError(
+            f"There is no {name} {positions[outside][0]}: they run from 0 to {size - 1}."
+        )
+    return positions.astype(np.intp)

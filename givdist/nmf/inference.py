@@ -1,0 +1,204 @@
+"""Using a fitted model on data: its rows' factors, its cells' estimates, and its likelihood."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from givdist.data.block import Block
+from givdist.data.estimates import Estimates, estimate_cells, estimate_names
+from givdist.data.scaling import Scaling
+from givdist.data.survey import row_signatures
+from givdist.data.tiles import Tile, make_tiles
+from givdist.kernels.solves import multiplicity, second_moments
+from givdist.nmf.model import Model
+from givdist.nmf.newton import join_reports
+from givdist.nmf.newton_sweep import Columns, Form, NewtonSweep, variance_terms
+from givdist.nmf.priors import Prior
+from givdist.nmf.start import RandomRows
+from givdist.runtime.executor import Executor
+from givdist.runtime.grid import Grid
+from givdist.runtime.lazy import LazyGrid
+from givdist.runtime.shelf import Shelf, as_array
+from givdist.runtime.surveying import Surveyed, check_observed, survey_matrix
+from givdist.runtime.sweeps import Rows, Sums, TiledGrid, sweep_rows
+
+MOST_STEPS = 60
+# In judging whether a row is noisier than the rest, their noise counts as this many of its cells.
+USUAL_NOISE_WEIGHT = 8.0
+
+
+@dataclass(frozen=True)
+class SettleSweep(NewtonSweep):
+    """Newton steps on the rows alone, until each stops. No row's path depends on another's.
+
+    A row's state is its factors, their covariance, how many times the usual variance its cells
+    have, its last step, and its pace: the share of a full step that it takes, which is 0 once it
+    has settled. Bare factors start at `pace`.
+    """
+
+    pace: float = 1.0
+    non_negative: bool = False
+
+    @property
+    def row_width(self) -> int:
+        return 2 * self.form.width + self.form.spread + 2
+
+    def begin(self, factors: np.ndarray) -> np.ndarray:
+        state = np.zeros((len(factors), self.row_width), factors.dtype)
+        state[:, : self.form.width], state[:, -1] = factors, self.pace
+        return state
+
+    def _row_sums(self, tile: Tile, residuals: np.ndarray, weights: Any, columns: Columns) -> Sums:
+        precision = columns.root_precision[:, None] ** 2
+        misfit = (
+            tile.row_sums(residuals**2, precision),
+            tile.row_sums(weights, np.ones_like(precision)),
+        )
+        return *super()._row_sums(tile, residuals, weights, columns), np.hstack(misfit)
+
+    def update_rows(self, sums: Sums, row_state: np.ndarray) -> Rows:
+        form = self.form
+        state = self.begin(row_state) if row_state.shape[1] == form.width else row_state
+        factors, last, pace = state[:, : form.width], state[:, -form.width - 1 : -1], state[:, -1]
+        bounds = np.zeros(form.rank) if self.non_negative else form.row_bounds
+        moved, covariance, _, _ = self._step(sums[0], sums[1], factors, bounds, self.row_prior)
+        step = moved - factors
+        # A step that undoes most of the last one shows that the last one overshot.
+        pace = np.where(_dots(step, last) < -0.5 * _dots(last, last), pace / 2, pace)
+        taken = pace[:, None] * step
+        moving = _dots(taken, taken) > np.finfo(state.dtype).eps * (_dots(moved, moved) + 1e-6)
+        widening = np.ones_like(pace)
+        if form.uncertain:
+            # The row's own factors used up some of its cells.
+            used = (covariance * sums[0][:, : form.packed]) @ multiplicity(form.width)
+            spare = np.maximum(sums[2][:, 1] - used, 0)
+            ratio = (sums[2][:, 0] + USUAL_NOISE_WEIGHT) / (spare + USUAL_NOISE_WEIGHT)
+            widening[:] = np.maximum(ratio, 1)
+        state = np.column_stack([factors + taken, covariance, widening, step, pace * moving])
+        return Rows(state, covariance, (int(moving.sum()),))
+
+
+def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    return np.einsum("ij,ij->i", left, right)
+
+
+@dataclass(frozen=True)
+class _Settling:
+    """What a task needs to settle whole rows."""
+
+    sweep: SettleSweep
+    scaling: Scaling
+    columns: np.ndarray
+    mean_row: np.ndarray
+
+
+def _settling(model: Model, non_negative: bool = False) -> _Settling:
+    sweep = SettleSweep(model.form, model.precision, model.row_prior, non_negative=non_negative)
+    mean = np.append(np.maximum(model.row_prior.mean, 0), [1] * model.form.intercept)
+    return _Settling(sweep, model.scaling, model.columns, mean.astype(model.columns.dtype))
+
+
+def _settle_block(job: _Settling, block: Block, fitted: Any, signatures: Any) -> np.ndarray:
+    sweep, form = job.sweep, job.sweep.form
+    state = sweep.begin(np.tile(job.mean_row, (block.shape[0], 1)))
+    if fitted is not None:
+        # A row that the model was fitted on keeps the factors that it was given then.
+        known = row_signatures(block) == signatures
+        state[known, : form.width], state[known, -1] = fitted[known], 0
+    columns = sweep.prepare(np.array(job.columns), 0)
+    for tile in make_tiles(block, job.scaling).tiles:
+        for _ in range(MOST_STEPS):
+            rows, _ = sweep_rows(sweep, tile, state[tile.rows], columns)
+            state[tile.rows] = rows.state
+            if not rows.totals[0]:
+                break
+    return state[:, : form.width + form.spread + 1].copy()
+
+
+def _settle_by_passes(
+    model: Model, job: _Settling, data: xr.Dataset, executor: Executor
+) -> tuple[Any, TiledGrid, Surveyed]:
+    shelf = Shelf(executor)
+    surveyed = survey_matrix(data, executor, model.scaling.log, shelf)
+    tiles = tiled(data, model.scaling, model.form, surveyed, executor, shelf)
+    sweep, rows = job.sweep, RandomRows(tiles.grid.shape[0], job.mean_row)
+    if surveyed.fingerprint == model.fingerprint:
+        sweep, rows = replace(sweep, pace=0.0), model.rows
+    for number in range(MOST_STEPS):
+        executor.report("Placing rows", number)
+        outcome = tiles.sweep(sweep, rows, model.columns)
+        rows = outcome.rows
+        if not outcome.row_totals[0]:
+            break
+    return rows, tiles, surveyed
+
+
+def tiled(
+    data: xr.Dataset,
+    scaling: Scaling,
+    form: Form,
+    surveyed: Surveyed,
+    executor: Executor,
+    shelf: Shelf,
+) -> TiledGrid:
+    intervals = int(surveyed.survey.observed.sum() - surveyed.survey.exact.sum())
+    grid = Grid(data, executor, form.cost)
+    return TiledGrid(grid, partial(make_tiles, scaling=scaling), shelf, intervals)
+
+
+def _row_states(
+    model: Model, data: xr.Dataset, executor: Executor, non_negative: bool = False
+) -> tuple[LazyGrid, Any]:
+    """An array whose rows begin with each row's factors, their covariance and its widening."""
+    form, job = model.form, _settling(model, non_negative)
+    cost = replace(form.cost, per_row=3 * form.width + 2 * form.spread, per_cell=24)
+    lazy = LazyGrid(data, executor, cost)
+    if not lazy.whole_rows:
+        return lazy, _settle_by_passes(model, job, data, executor)[0]
+    same_height = model.rows is not None and model.rows.shape[0] == data.sizes["row"]
+    fitted = (model.rows, model.signatures) if same_height else (None, None)
+    return lazy, lazy.map_rows(_settle_block, job, form.width + form.spread + 1, *fitted)
+
+
+def row_factors(model: Model, data: xr.Dataset, executor: Executor) -> Any:
+    """The non-negative factors of the rows of `data`, lazily."""
+    _, states = _row_states(model.without_rows(), data, executor, non_negative=True)
+    return as_array(states)[:, : model.form.rank]
+
+
+def estimates(model: Model, data: xr.Dataset, level: float, executor: Executor) -> dict[str, Any]:
+    lazy, states = _row_states(model, data, executor)
+    shared = (model.form, model.scaling, model.precision, level)
+    names = estimate_names(model.scaling.log)
+    return lazy.map_cells(_estimate_block, shared, names, states, model.columns)
+
+
+def _estimate_block(
+    shared: tuple[Form, Scaling, np.ndarray, float], block: Block, rows: Any, columns: Any
+) -> Estimates:
+    form, scaling, precision, level = shared
+    widening = rows[:, form.width + form.spread, None]
+    rows, columns = form.split(np.array(rows)), form.split(np.array(columns))
+    variance = 1 / precision[None, block.origin[1] : block.origin[1] + block.shape[1]]
+    if form.uncertain:
+        variance = variance + np.maximum(second_moments(*rows) @ variance_terms(*columns).T, 0)
+    std = np.sqrt(variance * widening)
+    return estimate_cells(block, rows[0] @ columns[0].T, std, scaling, level)
+
+
+def mean_log_likelihood(model: Model, data: xr.Dataset, executor: Executor) -> float:
+    """With a prior, the rows' factors are integrated out, so a higher rank does not always win."""
+    form = model.form
+    rows, tiles, surveyed = _settle_by_passes(model, _settling(model), data, executor)
+    check_observed(surveyed.survey)
+    # A full pass reports the misfit. The columns that it proposes are not used.
+    flat = Prior(np.eye(form.width + 1, form.width))
+    sweep = NewtonSweep(form, model.precision, model.row_prior, flat, moves_rows=False)
+    outcome = tiles.sweep(sweep, rows, model.columns)
+    total = join_reports(outcome).misfit + model.scaling.log_jacobian(surveyed.survey)
+    if form.uncertain:
+        total += model.row_prior.divergence(*outcome.row_totals)
+    return -total / int(surveyed.survey.observed.sum())

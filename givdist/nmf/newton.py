@@ -1,0 +1,117 @@
+"""The default solver: Newton steps under learned priors, with momentum and a safeguard."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from givdist.nmf.newton_sweep import ColumnReport, Form, NewtonSweep, extrapolate
+from givdist.nmf.priors import Prior, factor_moments, update_noise
+from givdist.nmf.solver import Factors, State, least_variance
+from givdist.runtime.plan import cut
+from givdist.runtime.sweeps import Outcome, TiledGrid
+
+WINDOW = 4
+# The priors stay broad for this many passes from a cold start.
+BROAD_PASSES = 2
+BROAD = 10.0
+MOST_MOMENTUM = 0.9
+
+
+@dataclass(frozen=True)
+class NewtonSolver:
+    """The state holds the best point so far (`best_*`, with `rows`), and the next one to try."""
+
+    tiles: TiledGrid
+    form: Form
+    noise_pattern: np.ndarray | None
+
+    def begin(self, start: Factors) -> State:
+        assert start.row_prior is not None
+        moments = factor_moments(start.columns, start.columns[:, :0], self.form.width)
+        return {
+            "rows": start.rows,
+            "columns": start.columns,
+            "precision": start.precision,
+            "penalty": 0.0,
+            "row_prior": start.row_prior.table,
+            "column_prior": Prior.learn(moments, BROAD).table,
+            "momentum": 0.0,
+            "streak": 0,
+            "objectives": [],
+        }
+
+    def step(self, state: State) -> State:
+        priors = Prior(state["row_prior"]), Prior(state["column_prior"])
+        sweep = NewtonSweep(self.form, state["precision"], *priors, state["momentum"])
+        outcome = self.tiles.sweep(sweep, state["rows"], state["columns"])
+        report = join_reports(outcome)
+        objective = report.misfit + state["penalty"]
+        if self.form.uncertain:
+            objective += priors[0].divergence(*outcome.row_totals)
+            objective += priors[1].divergence(report.moments, report.log_det)
+
+        objectives = state["objectives"]
+        if len(objectives) > 1 and not objective <= objectives[-1]:
+            return self._retreat(state)
+        variance, penalty = update_noise(
+            1 / state["precision"],
+            report.squares,
+            report.weights,
+            self.noise_pattern,
+            self.form.uncertain,
+        )  # 6
+        inflation = BROAD if len(objectives) + 1 < BROAD_PASSES else 0.0
+        streak = state["streak"] + 1
+        return {
+            "rows": outcome.rows,
+            "best_columns": state["columns"],
+            "best_momentum": state["momentum"],
+            "best_precision": state["precision"],
+            "best_row_prior": state["row_prior"],
+            "columns": outcome.columns,
+            "precision": 1 / np.maximum(variance, least_variance(self.tiles.grid.dtype)),
+            "penalty": penalty,
+            "row_prior": Prior.learn(outcome.row_totals[0], inflation).table,  # 5
+            "column_prior": Prior.learn(report.new_moments, inflation).table,
+            "momentum": min(max(streak - 1, 0) / (streak + 1), MOST_MOMENTUM),
+            "streak": streak,
+            "objectives": [*objectives, objective],
+        }
+
+    def _retreat(self, state: State) -> State:
+        """The pass overshot. Drop the momentum, and after that halve the step."""
+        momentum = 0.0 if state["momentum"] > 0 else (state["momentum"] - 1) / 2
+        objectives = [*state["objectives"], state["objectives"][-1]]
+        return state | {"momentum": momentum, "streak": 0, "objectives": objectives}
+
+    def remaining_gain(self, state: State) -> float:
+        objectives = state["objectives"]
+        return (
+            objectives[-WINDOW - 1] - objectives[-1] if len(objectives) > WINDOW + 1 else math.inf
+        )
+
+    def end(self, state: State) -> tuple[Factors, list[float]]:
+        form, held = self.form, state["best_columns"]
+        columns = np.zeros((held.shape[0], form.width + form.spread), held.dtype)
+        for strip in cut(len(columns), 2**14):
+            part = held[strip]
+            columns[strip, : part.shape[1]] = part[:, : columns.shape[1]]
+            columns[strip, : form.width] = extrapolate(part, form, state["best_momentum"])
+        prior = Prior(state["best_row_prior"])
+        return Factors(state["rows"], columns, state["best_precision"], prior), state["objectives"]
+
+
+def join_reports(outcome: Outcome) -> ColumnReport:
+    reports: tuple[ColumnReport, ...] = outcome.reports
+    if len(reports) == 1:
+        return reports[0]
+    misfit, squares, weights, moments, log_det, new_moments = zip(*reports, strict=True)
+    return ColumnReport(
+        sum(misfit),
+        np.concatenate(squares),
+        np.concatenate(weights),
+        np.sum(moments, 0),
+        sum(log_det),
+        np.sum(new_moments, 0),
+    )

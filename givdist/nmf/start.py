@@ -1,0 +1,195 @@
+"""Where the solvers start. Every start depends on positions and a seed, never on the blocks."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from givdist.data.scaling import Scaling
+from givdist.data.survey import Survey
+from givdist.data.tiles import Tile, TiledBlock
+from givdist.kernels.hashing import uniform
+from givdist.nmf.newton import BROAD, NewtonSolver
+from givdist.nmf.newton_sweep import Form, NewtonSweep
+from givdist.nmf.priors import Prior, factor_moments
+from givdist.nmf.solver import Factors, iterate
+from givdist.nmf.units import Units
+from givdist.runtime.sweeps import Rows, Sums, TiledGrid
+
+# Directions beyond the rank, and passes, in the search for the data's leading subspace.
+SPARE_DIRECTIONS = 4
+POWER_PASSES = 2
+HALS_ROUNDS = 40
+# The share of the data's variance that is first taken to be noise.
+NOISE_SHARE = 0.2
+ROW_PASSES = 2
+QUICK_MAX_ITER = 100
+
+
+@dataclass(frozen=True)
+class RandomRows:
+    """Rows uniform on `centre ± reach`, made by the task that slices them."""
+
+    count: int
+    centre: np.ndarray
+    reach: float = 0.0
+    seed: int = 0
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.count, len(self.centre)
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        positions = np.arange(*rows.indices(self.count))
+        if not self.reach:
+            return np.tile(self.centre, (len(positions), 1))
+        draws = uniform(self.seed, positions[:, None], np.arange(len(self.centre)))
+        return (self.centre + self.reach * (2 * draws - 1)).astype(self.centre.dtype)
+
+
+@dataclass(frozen=True)
+class Summary:
+    """The columns' means and variances in working units, and the cells behind them."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+    observed: np.ndarray
+
+    @classmethod
+    def of(cls, survey: Survey, scaling: Scaling) -> "Summary":
+        mean = np.where(survey.observed > 0, (survey.mean - scaling.offset) / scaling.scale, 0)
+        return cls(mean, survey.variance / scaling.scale**2, survey.observed)
+
+    def pooled(self, by_column: np.ndarray) -> float:
+        return float(by_column @ self.observed / self.observed.sum())
+
+    @property
+    def total_variance(self) -> float:
+        between = (self.mean - self.pooled(self.mean)) ** 2
+        return self.pooled(self.variance + between) or 1.0
+
+
+def random_start(summary: Summary, rows: int, form: Form, dtype: np.dtype, seed: int) -> Factors:
+    """Uniform factors whose product has the data's mean."""
+    mean = 1.0 if form.intercept else max(summary.pooled(summary.mean), 1e-3)
+    size = np.full(form.rank, np.sqrt(mean / form.rank), dtype)
+    columns = RandomRows(len(summary.mean), size, size[0], seed + 1)[:]
+    precision = np.full(len(columns), 1 / summary.total_variance)
+    prior = Prior(np.vstack([np.diag(BROAD * size**2), size * (not form.intercept)]).astype(float))
+    if form.intercept:
+        centre = np.append(0 * size, 1).astype(dtype)
+        columns = np.column_stack([columns, summary.mean.astype(dtype)])
+        return Factors(RandomRows(rows, centre), columns, precision, prior)
+    return Factors(RandomRows(rows, size, size[0], seed), columns, precision, prior)
+
+
+@dataclass(frozen=True)
+class _PowerSweep:
+    """A step of subspace iteration on the centred data, with its gaps at zero."""
+
+    row_width: int
+    column_width: int
+
+    def prepare(self, column_state: np.ndarray, first_column: int) -> Any:
+        """A column's state is its part of the basis, and then its mean."""
+        return column_state
+
+    def row_sums(self, tile: Tile, row_state: np.ndarray, columns: Any) -> tuple[Sums, Sums]:
+        basis = np.ascontiguousarray(columns[:, :-1])
+        return (tile.row_sums(tile.centred(columns[:, -1]), basis),), ()
+
+    def update_rows(self, sums: Sums, row_state: np.ndarray) -> Rows:
+        return Rows(sums[0], row_state[:, :0], ())
+
+    def column_sums(self, block: TiledBlock, columns: Any) -> list[np.ndarray]:
+        return [np.zeros((len(columns), self.column_width), columns.dtype)]
+
+    def add_column_sums(self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: Any) -> None:
+        tile.add_column_sums(sums[0], tile.centred(columns[:, -1]), rows.state)
+
+    def update_columns(self, sums: Sums, columns: Any) -> tuple[np.ndarray, None]:
+        return sums[0].astype(columns.dtype), None
+
+
+def spectral_start(tiles: TiledGrid, summary: Summary, form: Form, seed: int) -> Factors:
+    """Find the data's leading subspace, and factorise that small stand-in for it."""
+    (height, width), dtype = tiles.grid.shape, tiles.grid.dtype
+    size = min(form.rank + SPARE_DIRECTIONS, height, width)
+    right = RandomRows(width, np.zeros(size, dtype), 1.0, seed)[:]
+    blank = RandomRows(height, np.zeros(size, dtype))
+    for _ in range(POWER_PASSES):
+        basis = np.column_stack([right @ _whitening(right), summary.mean]).astype(dtype)
+        outcome = tiles.sweep(_PowerSweep(size, size), blank, basis)
+        left, right = outcome.rows[:], outcome.columns[:]
+    # The data, projected on the span of `left`, is `left @ right.T` once `left` is orthonormal.
+    whitening = _whitening(left)
+    density = min(summary.observed.sum() / (height * width), 1.0)
+    left, right = left @ whitening, right @ whitening / density
+    turn = np.linalg.eigh(right.T @ right)[1][:, ::-1]
+    left, right = left @ turn, right @ turn
+    if not form.intercept:
+        left, right = (
+            np.column_stack([np.ones(height), left]),
+            np.column_stack([summary.mean, right]),
+        )
+    rows, columns = _factorise(left, right, form, seed)
+    if form.intercept:
+        rows, columns = (
+            np.column_stack([rows, np.ones(height)]),
+            np.column_stack([columns, summary.mean]),
+        )
+    precision = np.full(width, 1 / (NOISE_SHARE * summary.total_variance))
+    prior = Prior.learn(factor_moments(rows, rows[:, :0], form.rank), BROAD)
+    return Factors(
+        rows.astype(dtype, order="C"), columns.astype(dtype, order="C"), precision, prior
+    )
+
+
+def fit_quickly(
+    tiles: TiledGrid, survey: Survey, units: Units, form: Form, seed: int, tol: float
+) -> Factors:
+    """A fit of a sample by the default solver, to start a larger fit or to judge a rank."""
+    solver = NewtonSolver(tiles, form, units.noise_pattern)
+    state = solver.begin(spectral_start(tiles, Summary.of(survey, units.scaling), form, seed))
+    state, _ = iterate(solver, state, QUICK_MAX_ITER, tol * int(survey.observed.sum()))
+    return solver.end(state)[0]
+
+
+def start_from_columns(tiles: TiledGrid, form: Form, fitted: Factors) -> Factors:
+    """Place new rows under fitted columns, so that the first full pass does not spoil those."""
+    prior = fitted.row_prior
+    assert prior is not None
+    mean = np.append(np.maximum(prior.mean, form.row_bounds), [1] * form.intercept)
+    rows = RandomRows(tiles.grid.shape[0], mean.astype(tiles.grid.dtype))
+    for _ in range(ROW_PASSES):
+        rows = tiles.sweep(NewtonSweep(form, fitted.precision, prior), rows, fitted.columns).rows
+    return Factors(rows, form.split(fitted.columns)[0], fitted.precision, prior)
+
+
+def _whitening(matrix: np.ndarray) -> np.ndarray:
+    """The symmetric matrix that makes the columns orthonormal. Empty directions stay empty."""
+    wide = matrix.astype(np.float64)
+    values, vectors = np.linalg.eigh(wide.T @ wide)
+    kept = values > max(values[-1] * 1e-11, 1e-20)
+    return vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T
+
+
+def _factorise(left: np.ndarray, right: np.ndarray, form: Form, seed: int) -> tuple[Any, Any]:
+    """Non-negative factors of `left @ right.T`, by alternating coordinate descent."""
+    columns = RandomRows(len(right), np.ones(form.rank), 1.0, seed + 1)[:].T.copy()
+    rows = np.zeros((form.rank, len(left)))
+    size = np.sqrt(np.vdot(left.T @ left, right.T @ right) / (len(left) * len(right))) or 1.0
+    if not form.intercept:
+        rows = RandomRows(len(left), np.ones(form.rank), 1.0, seed)[:].T.copy() * size / form.rank
+    for _ in range(HALS_ROUNDS):
+        _descend(rows, (columns @ right) @ left.T, columns @ columns.T, form.row_bounds[0])
+        _descend(columns, (rows @ left) @ right.T, rows @ rows.T, 0.0)
+    sizes = [np.sqrt((side**2).mean(1, keepdims=True)) + 1e-3 for side in (rows, columns)]
+    balance = np.sqrt(sizes[1] / sizes[0])
+    return (rows * balance).T, (columns / balance).T
+
+
+def _descend(factors: np.ndarray, pull: np.ndarray, gram: np.ndarray, lower: float) -> None:
+    for r, own in enumerate(factors):
+        if gram[r, r] > 1e-20:
+            np.maximum(own + (pull[r] - gram[r] @ factors) / gram[r, r], lower, out=own)

@@ -1,0 +1,72 @@
+"""Whether a table's columns share one scale and one noise, or have their own."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from givdist.data.scaling import Scaling
+from givdist.data.survey import Survey
+from givdist.nmf.settings import Settings
+
+# Columns further apart than this factor are taken to be in different units.
+SAME_UNITS_WITHIN = 10.0
+# With this many cells a column gains nothing from pooling, so it always gets its own scale.
+ENOUGH_TO_STAND_ALONE = 200
+# A column whose negative values are this large, beside its scale, cannot be fitted from above zero.
+MOSTLY_NEGATIVE = 0.25
+
+
+@dataclass(frozen=True)
+class Units:
+    scaling: Scaling
+    # The pattern that noise variances are shrunk toward, up to a factor. None: one shared noise.
+    noise_pattern: np.ndarray | None
+
+
+def units_for(survey: Survey, settings: Settings) -> Units:
+    if settings.paper:
+        return _paper_units(survey, settings.log)
+    return _own_units(survey, settings.log, settings.floor, settings.noise, settings.prior)
+
+
+def _paper_units(survey: Survey, log: bool) -> Units:
+    """One scale for all: a power of two, so that the paper's updates are the same to the bit."""
+    if log:
+        # The paper's model has no intercept, so zero must lie far below the data.
+        spread = np.sqrt(survey.pooled(survey.variance)) or 1.0
+        return Units(Scaling.of(survey, log, None, survey.mean - 12 * spread, spread), None)
+    size = np.sqrt(survey.pooled(survey.mean_square)) or 1.0
+    return Units(Scaling.of(survey, log, "auto", 0, 2 ** np.round(np.log2(size))), None)
+
+
+def _own_units(survey: Survey, log: bool, floor: str | None, noise: str, prior: bool) -> Units:
+    seen = survey.observed > 0
+    magnitude = survey.mean if log else np.log(np.where(seen, survey.mean_square, 0) + 1e-300) / 2
+    sized = seen & (log | (survey.mean_square > 0))
+    distance = abs(magnitude[sized] - np.median(magnitude[sized])) if sized.any() else np.zeros(1)
+    # In a large table of one kind, a few columns are tiny by chance.
+    mixed = np.quantile(distance, 0.99, method="higher") > np.log(SAME_UNITS_WITHIN)
+    shared_noise = noise == "shared" or (noise == "auto" and not prior and not mixed)
+    own = not shared_noise and (mixed or np.median(survey.observed[seen]) >= ENOUGH_TO_STAND_ALONE)
+
+    if log:
+        centre = survey.pooled(survey.mean)
+        offset = np.where(seen & (own or mixed), survey.mean, centre)
+        scale = np.sqrt(survey.pooled(survey.variance + (survey.mean - offset) ** 2)) or 1.0
+        scaling = Scaling.of(survey, log, floor, offset, scale)
+        return Units(scaling, None if shared_noise else np.ones(len(seen)))
+
+    def scale_of(squares: np.ndarray) -> np.ndarray:
+        pooled = survey.pooled(squares) or 1.0
+        return np.sqrt(np.where(own & (squares > 0), squares, pooled))
+
+    negative = np.sqrt(survey.negative_square) > MOSTLY_NEGATIVE * scale_of(survey.mean_square)
+    reach = np.where(survey.variance > 0, 4 * np.sqrt(survey.variance), abs(survey.mean))
+    offset = np.where(negative, np.minimum(survey.mean - reach, 0), 0)
+    scale = scale_of(survey.variance + (survey.mean - offset) ** 2)
+    pattern = np.ones(len(seen))
+    if own:
+        # Limits hide spread: a column that is all `<1` varies, though its bounds do not.
+        unknown = 1 - survey.exact / (survey.observed + 1)
+        pattern = survey.variance / scale**2 + 0.1 * unknown**2
+    return Units(Scaling.of(survey, log, floor, offset, scale), None if shared_noise else pattern)

@@ -1,0 +1,183 @@
+"""Running graphs on a `distributed` cluster, and what can go wrong there."""
+
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import Any
+
+import dask
+import distributed
+from dask.task_spec import TaskRef
+from dask.utils import parse_timedelta
+
+from givdist.errors import ClusterError
+from givdist.runtime.executor import Executor, Resources
+from givdist.runtime.graph import Graph
+from givdist.runtime.progress import Listener
+from givdist.store.location import is_remote
+from givdist.version import __version__
+
+# What a worker uses before it holds any data: the interpreter, the libraries and the kernels.
+WORKER_BASE_BYTES = 300 * 2**20
+# Dask pauses a worker at 80% of its limit.
+USABLE_SHARE = 0.75
+UNLIMITED_WORKER_BYTES = 4 * 2**30
+ATTEMPTS = 4
+
+
+class _DataLostError(ClusterError):
+    pass
+
+
+@contextmanager
+def connect(address: str) -> Iterator[distributed.Client]:
+    """A client for a scheduler. TLS settings and time-outs come from Dask's configuration."""
+    timeout = dask.config.get("givdist.connect-timeout", "10s")
+    try:
+        client = distributed.Client(address, timeout=timeout)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        cause = error.__cause__ or error
+        raise ClusterError(
+            f"Cannot reach a scheduler at {address}: {str(cause).rstrip('.')}. Check the address, "
+            "and the certificates if it uses TLS."
+        ) from None
+    with client:
+        yield client
+
+
+def check_workers(client: distributed.Client) -> None:
+    """Wait for a first worker, and refuse any that lacks this version of givdist."""
+    wait = parse_timedelta(dask.config.get("givdist.worker-timeout", "60s"))
+    try:
+        client.wait_for_workers(1, timeout=wait)
+    except TimeoutError:
+        raise ClusterError(f"The cluster has had no worker for {wait:g} s. Start one.") from None
+
+    # Nested, so that it is sent as code and runs where givdist is missing.
+    def installed_version() -> str:
+        try:
+            return f"givdist {__import__('givdist').__version__}"
+        except ImportError:
+            return "no givdist"
+
+    for worker, found in client.run(installed_version, on_error="ignore").items():
+        if found != f"givdist {__version__}":
+            raise ClusterError(
+                f"The worker at {worker} has {found}, but this client has givdist {__version__}. "
+                "Install the same version on both."
+            )
+
+
+class ClusterExecutor(Executor):
+    """Runs graphs on a cluster.
+
+    No graph depends on an earlier iteration's results: small state travels inside the graph, and
+    large state is read from a store. So a lost worker costs at most the pass under way.
+    """
+
+    remote = True
+
+    def __init__(self, client: distributed.Client, listener: Listener) -> None:
+        super().__init__(listener=listener)
+        self.client = client
+        self._stage: str | None = None
+        with self._explaining():
+            check_workers(client)
+            self.threads = self.resources().threads
+
+    def resources(self) -> Resources:
+        with self._explaining():
+            workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
+        threads = [worker["nthreads"] for worker in workers] or [1]
+        limits = [w["memory_limit"] or UNLIMITED_WORKER_BYTES for w in workers] or [2**30]
+        room = [max(limit * USABLE_SHARE - WORKER_BASE_BYTES, 0) for limit in limits]
+        per_task = min(free / count for free, count in zip(room, threads, strict=True)) / 2
+        return Resources(sum(threads), per_task, sum(room) / 2)
+
+    def run(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
+        return self._gather(self.keep(graph, wanted))
+
+    def keep(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
+        with self._explaining():
+            return list(self.client.get(graph.tasks, [ref.key for ref in wanted], sync=False))
+
+    def send(self, values: list[Any]) -> list[Any]:
+        with self._explaining():
+            return self.client.scatter(values, hash=False)
+
+    def recovering(self, work: Callable[[], Any], forget: Callable[[], None]) -> Any:
+        for _ in range(ATTEMPTS - 1):
+            try:
+                return work()
+            except _DataLostError:
+                forget()
+        return work()
+
+    def check_visible(self, url: str) -> None:
+        if is_remote(url):
+            return
+        with self._explaining():
+            seen = self.client.run(os.path.exists, url, on_error="ignore")
+        for worker in (worker for worker, exists in seen.items() if not exists):
+            raise ClusterError(
+                f"The worker at {worker} cannot see {url}. Use a file system that the client and "
+                "the workers share, or object storage such as s3://."
+            )
+
+    def compute(self, *collections: Any, stage: str | None = None) -> tuple[Any, ...]:
+        lazy = [each for each in collections if dask.is_dask_collection(each)]
+        with self._counting(stage), self._explaining():
+            values = iter(self._gather(self.client.compute(lazy)) if lazy else ())
+        return tuple(next(values) if dask.is_dask_collection(c) else c for c in collections)
+
+    @contextmanager
+    def _counting(self, stage: str | None) -> Iterator[None]:
+        self._stage = stage
+        try:
+            yield
+        finally:
+            self._stage = None
+
+    def _gather(self, futures: list[Any]) -> list[Any]:
+        with self._explaining():
+            try:
+                # Short waits, so that a failure or a cancellation is noticed within a long pass.
+                while not self._settled(futures):
+                    if self._stage:
+                        self.report(self._stage, sum(f.done() for f in futures), len(futures))
+                    else:
+                        self.listener(self.last_event)
+                return self.client.gather(futures)
+            finally:
+                for future in futures:
+                    future.release()
+
+    def _settled(self, futures: list[Any]) -> bool:
+        try:
+            distributed.wait(futures, timeout=0.5)
+        except TimeoutError:
+            for failed in (future for future in futures if future.status == "error"):
+                failed.result()
+            return False
+        return True
+
+    @contextmanager
+    def _explaining(self) -> Iterator[None]:
+        # The factors travel in the graph on purpose: that is their second home.
+        try:
+            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+                yield
+        except distributed.KilledWorker:
+            raise ClusterError(
+                "Several workers died on the same task, most likely for want of memory. "
+                "Give the workers more memory, or fewer threads each."
+            ) from None
+        except (CancelledError, OSError, RuntimeError) as error:
+            if self.client.status != "running" or isinstance(
+                error, distributed.comm.CommClosedError
+            ):
+                raise ClusterError("The connection to the scheduler was lost.") from None
+            if isinstance(error, CancelledError):
+                raise _DataLostError("The cluster keeps losing the data that it is sent.") from None
+            raise

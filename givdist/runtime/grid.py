@@ -1,0 +1,166 @@
+"""A matrix as a grid of blocks that tasks can read."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import dask
+import numpy as np
+import xarray as xr
+from dask.task_spec import Task, TaskRef
+
+from givdist.data.block import Block
+from givdist.data.matrix import BOUNDS, shape_of
+from givdist.data.sparse import is_sparse, row_starts
+from givdist.runtime.executor import Executor
+from givdist.runtime.graph import Graph, add_up, part_of
+from givdist.runtime.plan import Cost, Layout, plan_blocks
+from givdist.store.arrays import StoredArray
+
+
+class Grid:
+    """Block `(i, j)` is the rows `plan.bands[i]` of the columns `plan.strips[j]`.
+
+    With `unit`, blocks are made of whole units of that shape. With `lazy`, a graph holds all that
+    its blocks need, so that it can be computed later and anywhere.
+    """
+
+    def __init__(
+        self,
+        data: xr.Dataset,
+        executor: Executor,
+        cost: Cost | None = None,
+        unit: tuple[int, int] | None = None,
+        lazy: bool = False,
+    ) -> None:
+        self.executor = executor
+        self.shape = shape_of(data)
+        self._starts = row_starts(data) if is_sparse(data) else None
+        self._zeros = is_sparse(data) and data.attrs["absent"] == "zero"
+        names = (*BOUNDS, "cell_column") if is_sparse(data) else BOUNDS
+        self._arrays = [_most_direct(data, name) for name in names]
+        first = self._arrays[0]
+        self.dtype = first.dtype
+        if isinstance(first, StoredArray):
+            executor.check_visible(first.url)
+            if (
+                unit is None
+                and self._starts is None
+                and not dask.config.get("givdist.block-shape", None)
+            ):
+                unit = (first.chunks[0], first.chunks[1])
+        starts = None if self._zeros else self._starts
+        self.layout = Layout(self.shape, self.dtype.itemsize, unit or (1, 1), starts)
+        self.plan = plan_blocks(self.layout, cost or Cost(), executor.resources())
+        self.places = list(np.ndindex(len(self.plan.bands), len(self.plan.strips)))
+        self._upstream = self._rechunk()
+        self._sends = (
+            executor.remote and not lazy and all(isinstance(a, np.ndarray) for a in self._arrays)
+        )
+        self._sent: dict[tuple[int, ...], Any] = {}
+        self.serial = len(self.places) == 1 and not self._upstream
+
+    def graph(self) -> Graph:
+        """A new graph, in which `block` may be used."""
+        graph = Graph()
+        graph.tasks.update(self._upstream)
+        return graph
+
+    def block(self, i: int, j: int) -> Any:
+        """An argument that gives a task the `Block`."""
+        if not self._sends:
+            return self._reader(i, j)
+        if not self._sent:
+            for first in range(0, len(self.places), self.executor.threads):
+                places = self.places[first : first + self.executor.threads]
+                blocks = self.executor.send([self._reader(*place)() for place in places])
+                self._sent.update(zip(places, blocks, strict=True))
+        return Task(None, _arrived, self._sent[i, j])
+
+    def forget(self) -> None:
+        self._sent = {}
+
+    def run(self, build: Callable[[Graph], list[TaskRef]], stage: str | None = None) -> list[Any]:
+        """Build a graph on the blocks and run it, again if a worker is lost with some of them."""
+
+        def attempt() -> list[Any]:
+            graph = self.graph()
+            return self.executor.run_stage(graph, build(graph), stage, self.serial)
+
+        return self.executor.recovering(attempt, self.forget)
+
+    def sum(
+        self, function: Callable[[Any, Block], Any], shared: Any, stage: str | None = None
+    ) -> Any:
+        """The sum over blocks of `function(shared, block)`: arrays, numbers or tuples of them."""
+
+        def build(graph: Graph) -> list[TaskRef]:
+            common = graph.constant(shared)
+            parts = [graph.add(function, common, self.block(*place)) for place in self.places]
+            return [graph.reduce(add_up, parts)]
+
+        return self.run(build, stage)[0]
+
+    def _reader(self, i: int, j: int) -> Task:
+        band, strip = self.plan.bands[i], self.plan.strips[j]
+        if self._starts is None:
+            parts = (_part(array, (band, strip), (i, j)) for array in self._arrays)
+            return Task(None, _dense_block, (band.start, strip.start), *parts)
+        starts = self._starts[band.start : band.stop + 1]
+        parts = (_part(array, slice(starts[0], starts[-1]), (i,)) for array in self._arrays)
+        shape = (len(starts) - 1, self.shape[1])
+        return Task(None, _sparse_block, shape, band.start, strip, self._zeros, starts, *parts)
+
+    def _rechunk(self) -> dict[Any, Any]:
+        """Give Dask arrays one chunk for each block. Returns the tasks behind those chunks."""
+        lazy = [n for n, array in enumerate(self._arrays) if dask.is_dask_collection(array)]
+        if not lazy:
+            return {}
+        if self._starts is None:
+            sides = (self.plan.bands, self.plan.strips)
+            chunks = tuple(tuple(part.stop - part.start for part in side) for side in sides)
+        else:
+            starts = self._starts
+            chunks = (tuple(int(starts[b.stop] - starts[b.start]) for b in self.plan.bands),)
+        rechunked = dask.optimize(*(self._arrays[n].rechunk(chunks) for n in lazy))
+        tasks: dict[Any, Any] = {}
+        for n, array in zip(lazy, rechunked, strict=True):
+            self._arrays[n] = array
+            tasks.update(array.__dask_graph__())
+        return tasks
+
+
+def _most_direct(data: xr.Dataset, name: str) -> Any:
+    """The stored array behind a variable that is as `open_store` left it, or else its data."""
+    values = data.variables[name].data
+    stored = data.encoding.get("stored", {}).get(name)
+    return stored if stored and getattr(values, "name", None) == stored.dask_name else values
+
+
+def _part(array: Any, region: Any, chunk: tuple[int, ...]) -> Any:
+    return (
+        TaskRef((array.name, *chunk)) if dask.is_dask_collection(array) else part_of(array, region)
+    )
+
+
+def _aligned(*arrays: np.ndarray) -> list[np.ndarray]:
+    return [np.require(array, requirements=["C", "A", "E"]) for array in arrays]
+
+
+def _dense_block(origin: tuple[int, int], lo: Any, hi: Any, mask: Any) -> Block:
+    lo, hi, mask = _aligned(lo, hi, mask)
+    return Block.dense(lo, hi, mask, origin)
+
+
+def _sparse_block(
+    shape: tuple[int, int], first_row: int, strip: slice, zeros: bool, starts: Any, *records: Any
+) -> Block:
+    lo, hi, mask, columns = _aligned(*records)
+    block = Block(shape, (first_row, 0), lo, hi, mask, starts - starts[0], columns).strip(strip)
+    return block.with_zeros() if zeros else block
+
+
+def _arrived(block: Block) -> Block:
+    lo, hi, starts = _aligned(block.lo, block.hi, block.starts)
+    columns = None if block.columns is None else _aligned(block.columns)[0]
+    return replace(block, lo=lo, hi=hi, starts=starts, columns=columns)

@@ -1,0 +1,148 @@
+"""The first pass over a matrix: check every cell, describe the columns, and draw a sample."""
+
+import hashlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.task_spec import List, TaskRef
+
+from givdist.data.block import Block
+from givdist.data.matrix import from_bounds, is_lazy
+from givdist.data.sparse import from_records
+from givdist.data.survey import Survey, row_signatures, to_logs
+from givdist.errors import InputError
+from givdist.kernels.hashing import uniform
+from givdist.runtime.executor import Executor
+from givdist.runtime.graph import Graph, add_up
+from givdist.runtime.grid import Grid
+from givdist.runtime.shelf import Shelf, assemble, put_part
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """About how large a sample to draw. Which rows it has depends on their positions alone."""
+
+    cells: int
+    rows: int
+    seed: int = 0
+    # Columns are sampled too if that is the only way to keep this many rows. 0: never.
+    least_rows: int = 0
+
+
+@dataclass(frozen=True)
+class Surveyed:
+    survey: Survey
+    signatures: Any
+    # Equal for equal cells, however they are chunked or stored.
+    fingerprint: str
+    # An interval matrix in memory, labelled by position in the whole; or the whole itself.
+    sample: xr.Dataset | None
+
+
+def survey_matrix(
+    data: xr.Dataset,
+    executor: Executor,
+    log: bool,
+    shelf: Shelf | None = None,
+    sampling: Sampling | None = None,
+    check: Callable[[Block], None] | None = None,
+) -> Surveyed:
+    """Raises `CellError` for a cell that is invalid, has no log, or is refused by `check`."""
+    grid = Grid(data, executor)
+    plan = grid.plan
+    shares = _shares(grid, sampling) if sampling else None
+    whole = shares == (1, 1) and not is_lazy(data)
+    draw = None if whole or not sampling else (sampling.seed, shares)
+    home = (shelf or Shelf(executor)).place(grid.shape[:1], np.dtype(np.uint32), plan.unit[0])
+
+    def build(graph: Graph) -> list[TaskRef]:
+        looks = {p: graph.add(_look, grid.block(*p), log, check, draw) for p in grid.places}
+        bands, strips = range(len(plan.bands)), range(len(plan.strips))
+        by_strip = [
+            graph.reduce(add_up, [graph.item(looks[i, j], 0) for i in bands]) for j in strips
+        ]
+        by_band = [
+            graph.add(_join_band, List(*(graph.item(looks[i, j], 1) for j in strips)), home, band)
+            for i, band in enumerate(plan.bands)
+        ]
+        return by_strip + by_band
+
+    results = grid.run(build, "Reading")
+    survey = Survey.side_by_side(results[: len(plan.strips)])
+    signatures, hashes, pieces = zip(*results[len(plan.strips) :], strict=True)
+    digest = hashlib.sha256(repr((grid.shape, grid.dtype.name, sum(hashes) % 2**64)).encode())
+    sample = data if whole else None
+    if draw:
+        sample = _assemble_sample(pieces, *_chosen(grid.shape, (0, 0), *draw))
+    return Surveyed(survey, assemble(home, list(signatures)), digest.hexdigest()[:16], sample)
+
+
+def check_observed(survey: Survey) -> None:
+    if not survey.observed.any():
+        raise InputError("The matrix is empty: every cell is a gap, so there is nothing to fit.")
+
+
+def _shares(grid: Grid, sampling: Sampling) -> tuple[float, float]:
+    height, cells = grid.shape[0], max(grid.layout.cells, 1)
+    rows = min(
+        1.0, sampling.rows / height, max(sampling.cells / cells, sampling.least_rows / height)
+    )
+    # A few rows at the least, however long they are.
+    rows = max(rows, min(1.0, 32 / height))
+    return rows, min(1.0, 1.01 * sampling.cells / (cells * rows)) if sampling.least_rows else 1.0
+
+
+def _chosen(
+    shape: tuple[int, int], origin: tuple[int, int], seed: int, shares: Any
+) -> list[np.ndarray]:
+    chosen = []
+    for axis, (size, start) in enumerate(zip(shape, origin, strict=True)):
+        # In steps, since the driver asks about every row of the matrix.
+        steps = (np.arange(at, min(at + 2**20, size)) for at in range(0, size, 2**20))
+        picks = [step[uniform(seed, step + start, -1 - axis) < shares[axis]] for step in steps]
+        chosen.append(np.concatenate(picks))
+    return chosen
+
+
+def _look(block: Block, log: bool, check: Any, draw: Any) -> tuple[Survey, Any]:
+    block.check()
+    if check:
+        check(block)
+    piece = None
+    if draw:
+        rows, columns = _chosen(block.shape, block.origin, *draw)
+        piece = block.take_rows(rows)
+        piece = piece if len(columns) == block.shape[1] else piece.take_columns(columns)
+    return Survey.of(to_logs(block) if log else block), (row_signatures(block), piece)
+
+
+def _join_band(strips: list[Any], home: Any, band: slice) -> tuple[Any, int, list[Block]]:
+    signatures = add_up([signature for signature, _ in strips])
+    mixed = uniform(0, np.arange(band.start, band.stop), signatures) * 2.0**53
+    digest = int(mixed.astype(np.uint64).sum())
+    return put_part(home, band, signatures), digest, [piece for _, piece in strips]
+
+
+def _assemble_sample(pieces: Any, rows: np.ndarray, columns: np.ndarray) -> xr.Dataset:
+    if pieces[0][0].columns is None:
+        lo, hi, mask = (
+            np.block(
+                [[getattr(piece, name).reshape(piece.shape) for piece in band] for band in pieces]
+            )
+            for name in ("lo", "hi", "mask")
+        )
+        return from_bounds(lo, hi, mask).assign_coords(row=rows, column=columns)
+    records, top = [], 0
+    for band in pieces:
+        left = 0
+        for piece in band:
+            row, column = piece.positions()
+            records.append([a[piece.mask] for a in (row + top, column + left, piece.lo, piece.hi)])
+            left += piece.shape[1]
+        top += band[0].shape[0]
+    row, column, lo, hi = (np.concatenate(same) for same in zip(*records, strict=True))
+    return from_records(row, column, lo, hi, pd.Index(rows), pd.Index(columns))
