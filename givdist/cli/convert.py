@@ -32,10 +32,16 @@ def convert(
     """
     from givdist.parsing.conversion import convert_table
     from givdist.parsing.sources import is_table
+    from givdist.runtime.progress import Event, current_listener
 
     if is_table(store):
         raise InputError(f"{store} is the name of a file, not of a store. End it with .zarr.")
-    written = convert_table(source, store, overwrite, table, _write_whole)
+    with current_listener() as listener:
+
+        def report(stage: str, done: int, total: int | None) -> None:
+            listener(Event(stage, done, total))
+
+        written = convert_table(source, store, overwrite, table, _write_whole, report)
     print(
         f"Wrote {store}: {written.rows:,} rows by {written.columns:,} columns, with "
         f"{written.exact:,} exact cells, {written.intervals:,} intervals and {written.gaps:,} gaps."

@@ -1,6 +1,6 @@
 """A table written to a store, a band at a time where its layout allows."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -43,13 +43,24 @@ def convert_table(
     overwrite: bool,
     options: dict[str, Any],
     write_whole: Callable[[xr.Dataset, Location, bool], Any],
+    report: Callable[[str, int, int | None], None],
 ) -> Converted:
-    """`write_whole` stores a long or transposed table, whose rows are known only at its end."""
+    """Write a table to a store, and `report` each stage with its rows done and its rows in all.
+
+    `write_whole` stores a long or transposed table, whose rows are known only at its end.
+    """
     settings, converted = TableOptions.checked(options), Converted()
     check_output(store, overwrite, group=True)
+    report("Reading", 0, None)
     if settings.is_long or settings.transpose:
         write_whole(converted.count(read_table(source, **options)), store, overwrite)
-    else:
-        pieces = wide_pieces(TableReader(source, settings))
-        write_pieces(map(converted.count, pieces), store, overwrite)
+        return converted
+    reader = TableReader(source, settings)
+
+    def pieces() -> Iterator[xr.Dataset]:
+        for piece in wide_pieces(reader):
+            yield converted.count(piece)
+            report("Writing", converted.rows, reader.height)
+
+    write_pieces(pieces(), store, overwrite)
     return converted

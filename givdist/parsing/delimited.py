@@ -65,7 +65,7 @@ def open_delimited(name: str, opener: Opener, options: TableOptions) -> Grid:
             if length > 4 * BAND_CHARACTERS and len(sample) > head_size(options) // 20:
                 break
     if any("\0" in line for line in sample):
-        raise _undecodable(name, options.encoding)
+        raise _undecodable(name, options.encoding, ": it holds NUL characters")
     separator = _separator(options.separator, sample)
     check_width(name, max((line.count(separator) for line in sample), default=0) + 1)
     head = list(islice(_records(name, sample, separator, strict=False), head_size(options)))
@@ -80,7 +80,8 @@ def open_delimited(name: str, opener: Opener, options: TableOptions) -> Grid:
             for _ in islice(_records(name, text.lines(), separator, strict=False), header_row):
                 pass
             first = header_row + 1
-            while block := text.block(max(BAND_CHARACTERS, 16 * len(header))):
+            size = BAND_CHARACTERS * min(1 + len(header) // 256, 8)
+            while block := text.block(size):
                 band = splitter.split(block, first)
                 first += len(band)
                 yield band
@@ -193,8 +194,8 @@ def _decoded(name: str, opener: Opener, encoding: str | None) -> Iterator[_Text]
             raise _undecodable(name, encoding) from None
 
 
-def _undecodable(name: str, encoding: str | None) -> InputError:
+def _undecodable(name: str, encoding: str | None, cause: str = "") -> InputError:
     return InputError(
-        f"{name} is not {encoding or 'UTF-8'} text. Name its encoding with {flag('encoding')}: "
-        "Excel on Windows saves CSV as cp1252, and Unicode text as utf-16."
+        f"{name} is not {encoding or 'UTF-8'} text{cause}. Name its encoding with "
+        f"{flag('encoding')}: Excel on Windows saves CSV as cp1252, and Unicode text as utf-16."
     )

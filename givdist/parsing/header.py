@@ -42,9 +42,10 @@ def find_header(name: str, head: list[list[str]], options: TableOptions) -> tupl
     at = next(i for i, number in enumerate(numbers) if 2 * filled[number] >= widest)
     for later in range(at + 1, len(numbers)):
         row, best = head[numbers[later] - 1], head[numbers[at] - 1]
-        if _has_values(row):
+        if (_read(row).kind == Kind.VALUE).any():
             break
-        if _reach(row) > _reach(best) or filled[numbers[later]] > filled[numbers[at]] + 1:
+        gain = filled[numbers[later]] - filled[numbers[at]]
+        if gain > 1 or (gain == 1 and _reach(row) > _reach(best)):
             at = later
     _check_is_header(name, numbers[at], head[numbers[at] - 1])
     return numbers[at], head[numbers[at] - 1]
@@ -52,11 +53,6 @@ def find_header(name: str, head: list[list[str]], options: TableOptions) -> tupl
 
 def _read(row: list[str]) -> Cells:
     return read_cells(text_array(row[:1000]), Marks("."))
-
-
-def _has_values(row: list[str]) -> bool:
-    """Whether a row has a number or a gap where a header would have a name."""
-    return bool(np.isin(_read(row).kind, (Kind.VALUE, Kind.GAP, Kind.NONDETECT)).any())
 
 
 def _reach(row: list[str]) -> int:

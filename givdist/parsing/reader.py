@@ -54,6 +54,7 @@ class TableReader:
         self.marks = Marks.given(options.decimal)
         self.columns = self.layout.values
         self.others: list[int] = []
+        self.height = 0
         self._kept: list[tuple[Band, Cells | None]] | None = [] if keep else None
         self._survey()
         self._limits = Limits(self.grid, self.layout, options, self.marks)
@@ -118,6 +119,7 @@ class TableReader:
         for band in self.grid.bands(self.options):
             cells = self._read(band, layout.values)
             tally.add(cells)
+            self.height += len(band)
             if not layout.chosen:
                 tally.add_words(band, layout.values, cells)
             if layout.uppers:
@@ -138,12 +140,23 @@ class TableReader:
             problems.note(first[0], layout.values, first[1].kind)
             preface = f"No column of {self.grid.name} holds numbers or intervals."
             raise problems.error(preface) if problems.count else InputError(preface)
+        self._refuse_unnamed(sorted(set(unnamed) & set(self.columns)))
         self.others = [at for at in layout.others(self.columns) if at not in unused]
         if self.options.decimal is None:
             shown = Marks.shown_by(int(np.bitwise_or.reduce(tally.clues[is_data])) | upper_clues)
             if self._kept and shown != self.marks:
                 self._kept = [(band, None) for band, _ in self._kept]
             self.marks = shown
+
+    def _refuse_unnamed(self, columns: list[int]) -> None:
+        """Numbers under a blank header mean that a title may have been taken for the header."""
+        guessed = self.grid.header_row and self.options.header_row is None
+        if columns and guessed and not self.layout.chosen:
+            raise InputError(
+                f"{self.grid.name}: column {columns[0] + 1} has numbers, but no name in row "
+                f"{self.grid.header_row}, which was taken as the header. Give the header's row "
+                f"with {flag('header_row')}, or choose the data with {flag('columns')}."
+            )
 
     def _refuse_loose_signs(self, band: Band) -> None:
         """A column of `<` that is left aside would turn limits into measurements."""

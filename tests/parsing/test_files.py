@@ -2,6 +2,7 @@ import csv
 import datetime
 import gzip
 import io
+from pathlib import Path
 
 import fsspec
 import numpy as np
@@ -84,6 +85,10 @@ def test_other_formats_give_the_same_matrix(tmp_path):
     assert not is_table(tmp_path / "new.zarr")
 
 
+def test_the_old_excel_format():
+    assert_clean(read_table(Path(__file__).with_name("clean.xls"), index="site"))
+
+
 def test_url():
     with fsspec.open("memory://tables/a.csv", "wb") as file:
         file.write(CLEAN.encode())
@@ -137,6 +142,7 @@ def test_bad_cells_are_listed_by_their_rows_in_the_file(read, small_bands):
         ("1.5,<2,3\n4,5,6\n", "--header-row"),
         ('x,note\n1,"open\n2,b\n', "row 2: a quote"),
         ("a,b\nx,y\n", "No column"),
+        ("Project:,Soil,\nid,2020,2021\na,1,2\n", "column 3 has numbers, but no name in row 1"),
         ("a,b\n1," + "x" * 140_000 + "\n", "131,072"),
         ("a,b\n" + "1,2\n" * 500 + "1," + "x" * 140_000 + "\n", "row 502.*131,072"),
         ("," * 1_000_001 + "\n", "1,000,000"),

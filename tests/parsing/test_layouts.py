@@ -65,6 +65,8 @@ def test_a_data_column_with_bad_cells_is_never_dropped(read, column):
 def test_headers(read):
     assert read(",x\nr1,1\n")["row"].values.tolist() == ["r1"]
     assert read("x,x\n1,2\n")["column"].values.tolist() == ["x", "x (2)"]
+    assert cells(read("A title\nsite,Na\na,1\n")) == [[1]]
+    assert cells(read("id,x,\na,,a note\nb,1,\n")) == [[GAP], [1]]
     assert cells(read("id,400.5,401\nname,1,2\n")) == [[1, 2]]
     assert cells(read("5,2\n3,4\n", header_row=0)) == [[5, 2], [3, 4]]
     assert cells(read("5,2\n3,4\n", header_row=1)) == [[3, 4]]
