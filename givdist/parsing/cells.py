@@ -12,6 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from givdist.errors import InputError
 from givdist.parsing.grammar import Bound, Kind, Marks, Style, read_spelling, without_unit
 
 TEXT = pa.large_string()
@@ -41,8 +42,11 @@ class Cells:
         self.put(self.lo > self.hi, Kind.REVERSED)
 
 
-def text_array(texts: Iterable[str]) -> pa.Array:
-    return pa.array(texts, TEXT)
+def text_array(texts: list[str]) -> pa.Array:
+    try:
+        return pa.array(texts, TEXT)
+    except UnicodeEncodeError as error:
+        raise InputError(f"{error.object[:60]!r} is not valid Unicode. Mend the text.") from None
 
 
 def read_cells(texts: pa.Array, marks: Marks) -> Cells:

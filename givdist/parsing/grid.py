@@ -174,7 +174,9 @@ def as_text(cell: Any) -> str:
 
 
 def _is_number(cell: Any) -> bool:
-    return type(cell) is float or (isinstance(cell, Real | Decimal) and not isinstance(cell, bool))
+    if isinstance(cell, int):  # one too large for a float is refused as its text would be
+        return not isinstance(cell, bool) and cell.bit_length() < 1024
+    return type(cell) is float or isinstance(cell, Real | Decimal)
 
 
 def _flat(array: pa.Array | pa.ChunkedArray) -> pa.Array:

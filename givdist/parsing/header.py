@@ -47,7 +47,8 @@ def find_header(name: str, head: list[list[str]], options: TableOptions) -> tupl
         gain = filled[numbers[later]] - filled[numbers[at]]
         if gain > 1 or (gain == 1 and _reach(row) > _reach(best)):
             at = later
-    _check_is_header(name, numbers[at], head[numbers[at] - 1])
+    below = [head[number - 1][0] for number in numbers[at + 1 : at + 2]]
+    _check_is_header(name, numbers[at], head[numbers[at] - 1], below)
     return numbers[at], head[numbers[at] - 1]
 
 
@@ -59,14 +60,16 @@ def _reach(row: list[str]) -> int:
     return max(position for position, cell in enumerate(row) if cell.strip())
 
 
-def _check_is_header(name: str, number: int, row: list[str]) -> None:
+def _check_is_header(name: str, number: int, row: list[str], below: list[str]) -> None:
     """Refuse to lose a row of data as a header. Years and wavelengths are names, in order."""
     cells = _read(row)
     values = cells[cells.kind == Kind.VALUE]
     if not len(values.lo) or (cells.kind[1:] == Kind.WORD).sum() >= len(values.lo):
         return
     steps = np.diff(values.hi[np.isfinite(values.hi)])
-    has_corner = cells.kind[0] != Kind.VALUE
+    # s1 over s2 is the first of the row names, not their header.
+    stems = {cell.rstrip("0123456789") for cell in [row[0], *below]}
+    has_corner = cells.kind[0] != Kind.VALUE and not (below and row[0] and len(stems) == 1)
     in_order = (steps > 0).all() or (steps < 0).all()
     if (has_corner and in_order) or np.array_equal(values.lo, np.arange(len(values.lo))):
         return

@@ -10,11 +10,11 @@ import pandas as pd
 
 from givdist.errors import InputError
 from givdist.parsing.cells import read_limits
-from givdist.parsing.grammar import Marks
+from givdist.parsing.grammar import Marks, without_unit
 from givdist.parsing.grid import Band, Grid, as_text
 from givdist.parsing.layout import Layout, Names
 from givdist.parsing.options import TableOptions, flag, suggest
-from givdist.parsing.sources import open_grid
+from givdist.parsing.sources import is_table, open_grid
 
 
 class Limits:
@@ -114,7 +114,9 @@ def _fill(limits: np.ndarray, better: np.ndarray) -> None:
 
 
 def _is_path(given: Any) -> bool:
-    return isinstance(given, str) and bool(given.strip("<0123456789.,eE+- "))
+    if not isinstance(given, str) or not given:
+        return False
+    return is_table(given) or bool(without_unit(given).strip("<0123456789.,eE+- "))
 
 
 def _checked(limit: Any) -> float:

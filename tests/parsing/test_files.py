@@ -139,6 +139,7 @@ def test_bad_cells_are_listed_by_their_rows_in_the_file(read, small_bands):
         ("a,b,c\n1,2,3\n4,5\n", "row 3: it has 2"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "row 3: it has 3"),
         ("x\n1,5\n2,5\n", "--header-row"),
+        ("s1,2,3\ns2,5,6\n", "--header-row"),
         ("1.5,<2,3\n4,5,6\n", "--header-row"),
         ('x,note\n1,"open\n2,b\n', "row 2: a quote"),
         ("a,b\nx,y\n", "No column"),
@@ -223,3 +224,9 @@ def test_a_frame_of_mixed_types():
 def test_very_wide_rows(read):
     names, numbers = (",".join(form.format(n) for n in range(3000)) for form in ("c{}", "<{}"))
     assert cells(read(f"{names}\n{numbers}\n{numbers}\n")) == [list(map(below, range(3000)))] * 2
+
+
+@pytest.mark.parametrize("cell", ["\ud800", 10**350, [1]], ids=["surrogate", "huge", "list"])
+def test_odd_objects_in_a_frame_are_refused(cell):
+    with pytest.raises(InputError):
+        read_table(pd.DataFrame({"x": [1, cell]}, dtype=object))

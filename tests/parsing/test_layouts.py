@@ -97,6 +97,7 @@ def test_limits_from_a_second_table(read, tmp_path, limits, meant):
 
 
 def test_limits_by_name_and_by_column(read):
+    assert cells(read("a\nND\n", limit="0,5 mg/L")) == [[below(0.5)]]
     assert cells(read("a,b\nND,ND\n", limit={"a": 1, "b": 2})) == [[below(1), below(2)]]
     data = read("a,a_lod,b\nND,1,ND\nND,,3\n", limit_column="{}_lod", limit=9)
     assert cells(data) == [[below(1), below(9)], [below(9), 3]]
