@@ -162,7 +162,7 @@ def seed_from(random_state: Any, default: int | None = None) -> int:
         return int(random_state.random() * 2**31)
     if not isinstance(random_state, numbers.Integral) or not 0 <= int(random_state) < 2**62:
         raise InputError(
-            f"random_state must be a whole number from 0, a generator or None: not {random_state!r}."
+            f"random_state must be an integer from 0, a generator or None, not {random_state!r}."
         )
     return int(random_state)
 
