@@ -1,0 +1,60 @@
+"""`givdist report`."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from givdist.cli.table_options import with_table_options
+from givdist.cli.work import Detach, ModelPath, Overwrite, Scheduler, run
+from givdist.errors import InputError
+
+
+@with_table_options
+def report(
+    model: ModelPath,
+    output: Annotated[
+        str, typer.Option("--output", "-o", metavar="PAGE", help="The .html file to write.")
+    ],
+    table: dict[str, Any],
+    source: Annotated[
+        str | None,
+        typer.Argument(metavar="[INPUT]", help="The table or store, to judge the model by."),
+    ] = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+    detach: Detach = False,
+) -> None:
+    """Write one web page on what a model found, and how far to trust it.
+
+    A model holds none of the table's cells, so the plots of the data need INPUT.
+
+    Examples:
+
+    givdist report model.zarr soil.zarr -o report.html
+
+    givdist report model.zarr soil.csv -o report.html --index site --columns Ag:Zn
+    """
+    if table and source is None:
+        raise InputError("The flags for reading a table need a table. Give INPUT after MODEL.")
+    from givdist.report.page import check_report_output
+    from givdist.store.location import resolve
+
+    check_report_output(output, overwrite)
+    model, output, source = resolve(model), resolve(output), source and resolve(source)
+    work = partial(_report, model, source, table, output, overwrite)
+    inputs = [model, source] if source else [model]
+    run(work, f"report {model} to {output}", inputs, [output], scheduler, detach)
+
+
+def _report(
+    model: str, source: str | None, table: dict[str, Any], output: str, overwrite: bool
+) -> str:
+    from givdist.inputs import as_matrix
+    from givdist.models import load_model
+    from givdist.report.fitted import checked
+    from givdist.report.page import write_report
+
+    fitted = checked(load_model(model))
+    write_report(fitted, output, None if source is None else as_matrix(source, **table), overwrite)
+    return f"Wrote {output}"

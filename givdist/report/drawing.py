@@ -1,0 +1,47 @@
+"""What the plots share: their colours, their axes, and labels that stay text."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from matplotlib.axes import Axes
+
+# Blue and orange stay apart under each common kind of colour blindness.
+EXACT, INTERVAL, MISSING, INK, FAINT = "#2f6db0", "#e58a1f", "#eceef1", "#2b3340", "#c9ced6"
+WIDE, HALF = (9.6, 4.2), (4.7, 3.9)
+MOST_NAMED = 80
+# Matplotlib would otherwise typeset a label such as $x$, and raise for one such as $\x$.
+AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
+
+
+def prepared(ax: Axes | None, size: tuple[float, float]) -> Axes:
+    """`ax` in the common style, or the axes of a new figure of that size."""
+    if ax is None:
+        from matplotlib import pyplot
+
+        ax = pyplot.figure(figsize=size, layout="constrained").add_subplot()
+    ax.spines[["top", "right"]].set_visible(False)
+    ax.spines[["left", "bottom"]].set_color(FAINT)
+    ax.tick_params(which="both", color=FAINT, labelsize=9)
+    return ax
+
+
+def short(label: object, most: int = 24) -> str:
+    """A label on one line. A long one loses its middle, since names often differ at the end."""
+    text = str(label)
+    if len(text) > most:
+        text = f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
+    return "".join(each if each.isprintable() else " " for each in text)
+
+
+def name_columns(ax: Axes, labels: Iterable[object]) -> None:
+    """Put a name under each of the positions 0, 1, 2 and so on."""
+    names = [short(label) for label in labels]
+    upright = len(names) * (max(map(len, names)) + 2) > 100
+    size = 7 if len(names) > 55 else 8 if upright else 9
+    ax.set_xticks(range(len(names)), names, rotation=90 * upright, fontsize=size, **AS_TEXT)
+    ax.tick_params(axis="x", length=0)
+
+
+def legend_above(ax: Axes, **options: Any) -> None:
+    place: dict[str, Any] = {"loc": "lower left", "bbox_to_anchor": (0, 1), "borderaxespad": 0.2}
+    ax.legend(**place, ncols=4, frameon=False, fontsize=9, handlelength=1.2, **options)

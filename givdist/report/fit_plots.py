@@ -1,0 +1,127 @@
+"""The plots that set the model beside the data."""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
+
+from givdist.errors import InputError
+from givdist.inputs import as_matrix
+from givdist.nmf.estimator import IntervalNMF
+from givdist.parsing.options import suggest
+from givdist.report import drawing
+from givdist.report.comparison import Comparison, Trial, compare, try_on_hidden_cells
+from givdist.report.drawing import EXACT, INK, INTERVAL, prepared
+from givdist.report.fitted import checked
+from givdist.report.model_plots import scatter
+from givdist.report.sample import draw_sample, evenly
+
+MOST_POINTS, MOST_SEGMENTS = 3000, 200
+# A column's share explained means little on fewer cells than this.
+LEAST_CELLS = 5
+
+
+def fitted_against_observed(
+    model: IntervalNMF, data: Any, column: Any = None, *, ax: Axes | None = None
+) -> Axes:
+    """Fitted values against a sample of the cells, or of the cells of the named `column`.
+
+    An exact cell is a dot. An interval is a line, which crosses the diagonal if the fitted value
+    is inside it, and runs to the edge if it is open. Columns in mixed units are standardised.
+    """
+    names = checked(model).columns_
+    if column is not None and column not in names:
+        raise InputError(f"The model has no column {column!r}.{suggest(column, names)}")
+    comparison = compare(model, draw_sample(model, as_matrix(data)))
+    if column is None:
+        return draw_against_observed(comparison, ax)
+    wanted = np.isin(comparison.cells.column, names.get_indexer_for([column]))
+    if not wanted.any():
+        raise InputError(f"The column {column!r} has no observed cell among those sampled.")
+    ax = draw_against_observed(comparison, ax, wanted)
+    ax.set_xlabel(f"Observed {drawing.short(column, 40)}", **drawing.AS_TEXT)
+    return ax
+
+
+def draw_against_observed(
+    comparison: Comparison, ax: Axes | None, wanted: np.ndarray | None = None
+) -> Axes:
+    cells, ax = comparison.cells, prepared(ax, drawing.HALF)
+    standardise = wanted is None and cells.mixed_units
+    dots, lines = (
+        (at := np.flatnonzero(kind if wanted is None else kind & wanted))[evenly(len(at), most)]
+        for kind, most in ((cells.exact, MOST_POINTS), (~cells.exact, MOST_SEGMENTS))
+    )
+    shown = np.concatenate([dots, lines])
+    table = np.array([each[shown] for each in (cells.lo, cells.hi, comparison.values)])
+    if standardise:
+        table = (table - cells.centre[cells.column[shown]]) / cells.deviation[cells.column[shown]]
+    finite = table[np.isfinite(table)]
+    margin = 0.06 * (np.ptp(finite) or abs(finite[0]) or 1)
+    ends = np.array([finite.min() - margin, finite.max() + margin])
+    table = table.clip(*ends)
+    if cells.log and not standardise:
+        table, ends = np.exp(table.clip(-600, 600)), np.exp(ends.clip(-600, 600))
+        ax.set(xscale="log", yscale="log")
+        steps = (1, 2, 5) if ends[1] < 300 * ends[0] else (1,)
+        for axis in (ax.xaxis, ax.yaxis):
+            axis.set_major_locator(LogLocator(subs=steps))
+            axis.set_major_formatter("{x:g}")
+            axis.set_minor_formatter(NullFormatter())
+    (exact, _, fitted), (lo, hi, inside) = np.split(table, [len(dots)], axis=1)
+    if len(dots):
+        scatter(ax, exact, fitted, "Exact")
+    if len(lines):
+        alpha = 0.45 if len(lines) > 50 else 0.9
+        ax.hlines(inside, lo, hi, INTERVAL, alpha=alpha, linewidth=0.9, label="Interval")
+    ax.plot(ends, ends, color=INK, linewidth=0.8)
+    units = ", in standard deviations of its column" if standardise else ""
+    ax.set(xlim=ends, ylim=ends, xlabel=f"Observed{units}", ylabel="Fitted")
+    drawing.legend_above(ax)
+    return ax
+
+
+def fit_by_column(
+    model: IntervalNMF, data: Any, *, hidden: bool = False, ax: Axes | None = None
+) -> Axes:
+    """The share of each column's variation that the model explains. Past 80 columns, a histogram.
+
+    It is R², with no error for a fitted value inside its cell's interval. The bars are in-sample.
+    `hidden=True` adds the same for cells that are hidden from the model, which may take a fit.
+    """
+    sample = draw_sample(checked(model), as_matrix(data))
+    trial = try_on_hidden_cells(model, sample) if hidden else None
+    return draw_by_column(model, compare(model, sample), trial, ax)
+
+
+def draw_by_column(
+    model: IntervalNMF, comparison: Comparison, trial: Trial | None, ax: Axes | None
+) -> Axes:
+    ax, columns = prepared(ax, drawing.WIDE), np.flatnonzero(comparison.cells.counts)
+    seen = comparison.explained[columns].clip(0)
+    unseen = np.full(len(columns), np.nan)
+    if trial:
+        enough = trial.comparison.cells.counts[columns] >= LEAST_CELLS
+        unseen[enough] = trial.comparison.explained[columns][enough].clip(0)
+    judged, share = ~np.isnan(unseen), "Variation explained"
+    if len(columns) > drawing.MOST_NAMED:
+        bins = np.linspace(0, 1, 26).tolist()
+        ax.hist(seen[~np.isnan(seen)], bins, color=EXACT, rwidth=0.9, label="In-sample")
+        if judged.any():
+            label = f"Hidden cells ({judged.sum():,} columns have enough)"
+            ax.hist(unseen[judged], bins, histtype="step", color=INTERVAL, lw=2, label=label)
+        ax.set(xlim=(0, 1), xlabel=share, ylabel="Columns")
+        ax.xaxis.set_major_formatter(PercentFormatter(1))
+    else:
+        places = np.arange(len(columns))
+        ax.bar(places, np.nan_to_num(seen), 0.75, color=EXACT, label="In-sample")
+        if judged.any():
+            dots: dict[str, Any] = {"color": INTERVAL, "mec": "white", "clip_on": False}
+            ax.plot(places[judged], unseen[judged], "o", label="Hidden cells", **dots)
+        ax.set(xlim=(-0.6, len(columns) - 0.4), ylim=(0, 1), ylabel=share, axisbelow=True)
+        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.grid(axis="y", color=drawing.MISSING)
+        drawing.name_columns(ax, model.columns_[columns])
+    drawing.legend_above(ax)
+    return ax
