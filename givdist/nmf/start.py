@@ -73,14 +73,16 @@ def random_start(summary: Summary, rows: int, form: Form, dtype: np.dtype, seed:
     """Uniform factors whose product has the data's mean."""
     mean = 1.0 if form.intercept else max(summary.pooled(summary.mean), 1e-3)
     size = np.full(form.rank, np.sqrt(mean / form.rank), dtype)
-    columns = RandomRows(len(summary.mean), size, size[0], seed + 1)[:]
+    # On few cells the paper's solver keeps its start's scatter: twice this gave 5 times the error.
+    reach = size[0] / 2
+    columns = RandomRows(len(summary.mean), size, reach, seed + 1)[:]
     precision = np.full(len(columns), 1 / summary.total_variance)
     prior = Prior(np.vstack([np.diag(BROAD * size**2), size * (not form.intercept)]).astype(float))
     if form.intercept:
         centre = np.append(0 * size, 1).astype(dtype)
         columns = np.column_stack([columns, summary.mean.astype(dtype)])
         return Factors(RandomRows(rows, centre), columns, precision, prior)
-    return Factors(RandomRows(rows, size, size[0], seed), columns, precision, prior)
+    return Factors(RandomRows(rows, size, reach, seed), columns, precision, prior)
 
 
 @dataclass(frozen=True)
