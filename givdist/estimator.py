@@ -130,7 +130,9 @@ def completion(
         arrays = dict(
             zip(arrays, executor.compute(*arrays.values(), stage="Completing"), strict=True)
         )
-    coords = {name: coord for name, coord in data.coords.items() if name not in LAYOUT_COORDS}
+    coords = {
+        name: coord.variable for name, coord in data.coords.items() if name not in LAYOUT_COORDS
+    }
     attrs = {name: value for name, value in data.attrs.items() if name not in LAYOUT_ATTRS}
     variables = {name: (DIMS, array) for name, array in arrays.items()}
     return xr.Dataset(variables, coords, attrs | {"level": float(level)})

@@ -1,11 +1,13 @@
 """`givdist convert`: a table to a store."""
 
 import sys
+from functools import partial
 from typing import Annotated, Any
 
 import typer
 
 from givdist.cli.table_options import with_table_options
+from givdist.cli.work import Detach, Overwrite, Scheduler, run
 from givdist.errors import InputError, name_some
 
 
@@ -16,11 +18,13 @@ def convert(
     ],
     store: Annotated[str, typer.Argument(metavar="STORE", help="The path or URL to write to.")],
     table: dict[str, Any],
-    overwrite: Annotated[
-        bool, typer.Option("--overwrite", help="Replace the store if it exists.")
-    ] = False,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+    detach: Detach = False,
 ) -> None:
     """Convert a table to a Zarr store. A wide table is streamed, so it may exceed memory.
+
+    The table is read on this machine, or with --detach on a worker.
 
     Examples:
 
@@ -30,25 +34,34 @@ def convert(
 
     givdist convert lab.xlsx lab.zarr --sheet March --skip-rows 2 --limit-row 3
     """
-    from givdist.parsing.conversion import convert_table
     from givdist.parsing.sources import is_table
-    from givdist.runtime.progress import Event, current_listener
+    from givdist.store.location import resolve
 
     if is_table(store):
         raise InputError(f"{store} is the name of a file, not of a store. End it with .zarr.")
+    if detach:
+        source, store = resolve(source), resolve(store)
+    work = partial(_convert, source, store, table, overwrite)
+    run(work, f"convert {source} to {store}", [source], [store], scheduler, detach)
+
+
+def _convert(source: str, store: str, table: dict[str, Any], overwrite: bool) -> str:
+    from givdist.parsing.conversion import convert_table
+    from givdist.runtime.progress import Event, current_listener
+
     with current_listener() as listener:
 
         def report(stage: str, done: int, total: int | None) -> None:
             listener(Event(stage, done, total))
 
         written = convert_table(source, store, overwrite, table, _write_whole, report)
-    print(
-        f"Wrote {store}: {written.rows:,} rows by {written.columns:,} columns, with "
-        f"{written.exact:,} exact cells, {written.intervals:,} intervals and {written.gaps:,} gaps."
-    )
     for key, heading in (("carried", "Carried through as labels"), ("unused", "Left out")):
         if written.table.get(key):
             print(f"{heading}: {name_some(written.table[key])}.", file=sys.stderr)
+    return (
+        f"Wrote {store}: {written.rows:,} rows by {written.columns:,} columns, with "
+        f"{written.exact:,} exact cells, {written.intervals:,} intervals and {written.gaps:,} gaps."
+    )
 
 
 def _write_whole(data: Any, store: Any, overwrite: bool) -> None:

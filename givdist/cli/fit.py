@@ -97,9 +97,11 @@ def fit(
 
 
 def _fit(model: Any, source: str, table: dict[str, Any], output: str, overwrite: bool) -> str:
+    from sklearn.base import clone
+
     from givdist.inputs import as_matrix
 
-    model.fit_and_save(as_matrix(source, **table), output, overwrite)
+    model = clone(model).fit_and_save(as_matrix(source, **table), output, overwrite)
     return f"{model.summary()}\nWrote {output}"
 
 

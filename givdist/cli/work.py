@@ -1,5 +1,6 @@
 """The flags that say where work runs and what it may replace, and running it there."""
 
+import logging
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
@@ -41,6 +42,8 @@ def connected(scheduler: str | None) -> AbstractContextManager[Any]:
         return nullcontext()
     from givdist.runtime.cluster import connect
 
+    # A lost scheduler gets one message from us, in place of Dask's tracebacks.
+    logging.disable(logging.ERROR)
     return connect(scheduler)
 
 

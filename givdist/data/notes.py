@@ -28,6 +28,7 @@ def data_notes(data: xr.Dataset, survey: Survey, scaling: Scaling) -> list[str]:
     named = {
         "Left out, having no observed cell": columns[~seen],
         "Left out, as labels and not data": data.attrs.get("table", {}).get("carried", []),
+        "Left out, as they vary within a row": data.attrs.get("table", {}).get("unused", []),
         "Nine tenths intervals or more, so their estimates rest on little": columns[thin],
     }
     notes = [f"{what}: {name_some(names)}." for what, names in named.items() if len(names)]

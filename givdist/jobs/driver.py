@@ -1,5 +1,6 @@
 """The task that drives a job from a worker. If that worker dies, Dask runs it again on another."""
 
+import gc
 import logging
 import time
 from collections.abc import Callable
@@ -45,6 +46,7 @@ def drive(job_id: str, work: Callable[[], str], config: dict[str, Any]) -> None:
         except Exception as error:
             logging.getLogger(__name__).exception("Job %s failed", job_id)
             ending = {"state": "failed", "message": f"{type(error).__name__}: {error}"}
+        gc.collect()  # a scratch store goes with the last reference to its arrays
         records.write_status(client, replace(status, **ending))  # type: ignore[arg-type]
 
 

@@ -142,7 +142,8 @@ def _client() -> Client:
 
 
 def _fit(estimator: Estimator, store: str, output: str, overwrite: bool) -> str:
-    return estimator.fit_and_save(store, output, overwrite).summary()
+    # A copy, because the job holds `estimator`, and a fitted one would hold its scratch store.
+    return clone(estimator).fit_and_save(store, output, overwrite).summary()
 
 
 def _failure_of(key: str, dask_scheduler: Any) -> str | None:

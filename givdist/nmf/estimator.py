@@ -68,7 +68,7 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
     row_factors_, components_, offset_
         `row_factors_ @ components_ + offset_` is the fitted matrix in the data's units, or its
         logarithm on the log scale. On the linear scale the offset is 0, except in columns that
-        are largely negative. Row factors of over 256 MiB are a Dask array over a store.
+        are constant or largely negative. Row factors of over 256 MiB are a Dask array over a store.
     precision_ : float or array
         One over the noise variance, in the data's units or those of their logs.
     n_components_, n_iter_, converged_

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from givdist.nmf.newton_sweep import ColumnReport, Form, NewtonSweep, extrapolate
-from givdist.nmf.priors import Prior, factor_moments, update_noise
+from givdist.nmf.priors import NoisePattern, Prior, factor_moments, update_noise
 from givdist.nmf.solver import Factors, State, least_variance
 from givdist.runtime.plan import cut
 from givdist.runtime.sweeps import Outcome, TiledGrid
@@ -15,7 +15,7 @@ WINDOW = 4
 # The priors stay broad for this many passes from a cold start.
 BROAD_PASSES = 2
 BROAD = 10.0
-MOST_MOMENTUM = 0.9
+LEAST_MOMENTUM, MOST_MOMENTUM = -0.75, 0.9
 
 
 @dataclass(frozen=True)
@@ -24,7 +24,7 @@ class NewtonSolver:
 
     tiles: TiledGrid
     form: Form
-    noise_pattern: np.ndarray | None
+    noise_pattern: NoisePattern | None
 
     def begin(self, start: Factors) -> State:
         assert start.row_prior is not None
@@ -52,7 +52,10 @@ class NewtonSolver:
             objective += priors[1].divergence(report.moments, report.log_det)
 
         objectives = state["objectives"]
-        if len(objectives) > 1 and not objective <= objectives[-1]:
+        # The steps descend the objective only to second order, so it can creep up near their
+        # fixed point. A rise that outlasts the halving of the step is taken to be that.
+        rose = len(objectives) > 1 and not objective <= objectives[-1]
+        if rose and (state["momentum"] > LEAST_MOMENTUM or not math.isfinite(objective)):
             return self._retreat(state)
         variance, penalty = update_noise(
             1 / state["precision"],
@@ -81,15 +84,20 @@ class NewtonSolver:
 
     def _retreat(self, state: State) -> State:
         """The pass overshot. Drop the momentum, and after that halve the step."""
-        momentum = 0.0 if state["momentum"] > 0 else (state["momentum"] - 1) / 2
-        objectives = [*state["objectives"], state["objectives"][-1]]
-        return state | {"momentum": momentum, "streak": 0, "objectives": objectives}
+        retreat = {
+            "momentum": 0.0,
+            "streak": 0,
+            "objectives": [*state["objectives"], state["objectives"][-1]],
+        }
+        if state["momentum"] <= 0:
+            retreat["momentum"] = (state["momentum"] - 1) / 2
+            retreat["precision"] = np.sqrt(state["precision"] * state["best_precision"])
+        return state | retreat
 
     def remaining_gain(self, state: State) -> float:
-        objectives = state["objectives"]
-        return (
-            objectives[-WINDOW - 1] - objectives[-1] if len(objectives) > WINDOW + 1 else math.inf
-        )
+        """How far the objective has moved of late. The window outlasts any run of retreats."""
+        recent = state["objectives"][1:][-WINDOW - 1 :]
+        return max(recent) - min(recent) if len(recent) > WINDOW else math.inf
 
     def end(self, state: State) -> tuple[Factors, list[float]]:
         form, held = self.form, state["best_columns"]

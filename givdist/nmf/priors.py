@@ -66,11 +66,19 @@ class Prior:
         return float(np.vdot(self.precision, about_mean) + count * each + log_det) / 2
 
 
+@dataclass(frozen=True)
+class NoisePattern:
+    """Noise variances are shrunk toward `relative` times a pooled factor, plus `least`."""
+
+    relative: np.ndarray
+    least: np.ndarray | float = 0.0
+
+
 def update_noise(
     variance: np.ndarray,
     squares: np.ndarray,
     weights: np.ndarray,
-    pattern: np.ndarray | None,
+    pattern: NoisePattern | None,
     shrink: bool,
 ) -> tuple[np.ndarray, float]:
     """New noise variances, and their penalty under the pooled prior.
@@ -84,7 +92,9 @@ def update_noise(
 
     if pattern is None:
         return limited(np.full_like(variance, squares.sum() / weights.sum())), 0.0
-    pooled = pattern * max((squares / pattern).sum() / weights.sum(), 1e-30)
+    pooled = (
+        pattern.relative * (squares.sum() / (weights @ pattern.relative)) + pattern.least + 1e-30
+    )
     if not shrink:
         own = np.divide(squares, weights, out=pooled.copy(), where=weights >= 1)
         return limited(np.maximum(own, LEAST_SHARE_OF_POOLED * pooled)), 0.0

@@ -27,6 +27,6 @@ def summarise(data: xr.Dataset, fit: Fit) -> list[str]:
     if not scaling.log and scaling.offset.any():
         names = name_some(data.get_index("column")[np.flatnonzero(scaling.offset)])
         lines.append(
-            f"Fitted from an offset below zero (offset_), being largely negative: {names}."
+            f"Fitted from an offset (offset_), being constant or largely negative: {names}."
         )
     return lines

@@ -6,6 +6,7 @@ import numpy as np
 
 from givdist.data.scaling import Scaling
 from givdist.data.survey import Survey
+from givdist.nmf.priors import NoisePattern
 from givdist.nmf.settings import Settings
 
 # Columns further apart than this factor are taken to be in different units.
@@ -14,13 +15,15 @@ SAME_UNITS_WITHIN = 10.0
 ENOUGH_TO_STAND_ALONE = 200
 # A column whose negative values are this large, beside its scale, cannot be fitted from above zero.
 MOSTLY_NEGATIVE = 0.25
+# A few equal values may be chance.
+ENOUGH_TO_BE_CONSTANT = 12
 
 
 @dataclass(frozen=True)
 class Units:
     scaling: Scaling
-    # The pattern that noise variances are shrunk toward, up to a factor. None: one shared noise.
-    noise_pattern: np.ndarray | None
+    # None: one shared noise.
+    noise_pattern: NoisePattern | None
 
 
 def units_for(survey: Survey, settings: Settings) -> Units:
@@ -49,12 +52,14 @@ def _own_units(survey: Survey, log: bool, floor: str | None, noise: str, prior: 
     shared_noise = noise == "shared" or (noise == "auto" and not prior and not mixed)
     own = not shared_noise and (mixed or np.median(survey.observed[seen]) >= ENOUGH_TO_STAND_ALONE)
 
+    pattern = NoisePattern(np.ones(len(seen)))
+
     if log:
         centre = survey.pooled(survey.mean)
         offset = np.where(seen & (own or mixed), survey.mean, centre)
         scale = np.sqrt(survey.pooled(survey.variance + (survey.mean - offset) ** 2)) or 1.0
         scaling = Scaling.of(survey, log, floor, offset, scale)
-        return Units(scaling, None if shared_noise else np.ones(len(seen)))
+        return Units(scaling, None if shared_noise else pattern)
 
     def scale_of(squares: np.ndarray) -> np.ndarray:
         pooled = survey.pooled(squares) or 1.0
@@ -64,9 +69,14 @@ def _own_units(survey: Survey, log: bool, floor: str | None, noise: str, prior: 
     reach = np.where(survey.variance > 0, 4 * np.sqrt(survey.variance), abs(survey.mean))
     offset = np.where(negative, np.minimum(survey.mean - reach, 0), 0)
     scale = scale_of(survey.variance + (survey.mean - offset) ** 2)
-    pattern = np.ones(len(seen))
+    # A constant column would claim a whole component, for which it rewards a fit without bound.
+    constant = (survey.exact == survey.observed) & (survey.exact >= ENOUGH_TO_BE_CONSTANT)
+    constant &= survey.variance <= 1e-13 * survey.mean_square
+    offset = np.where(constant, survey.mean, offset)
     if own:
         # Limits hide spread: a column that is all `<1` varies, though its bounds do not.
-        unknown = 1 - survey.exact / (survey.observed + 1)
-        pattern = survey.variance / scale**2 + 0.1 * unknown**2
+        unknown = 1 - survey.exact / np.maximum(survey.observed, 1)
+        pattern = NoisePattern(
+            survey.variance / scale**2 + 1e-9, 0.1 * unknown / (1 + survey.exact)
+        )
     return Units(Scaling.of(survey, log, floor, offset, scale), None if shared_noise else pattern)

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from givdist.errors import InputError, StoreError
-from givdist.runtime.shelf import as_array, driver_limit
+from givdist.runtime.shelf import as_array
 from givdist.runtime.writing import write_dataset
 from givdist.store.arrays import StoredArray
 from givdist.store.group import finish_group, open_group, read_header, start_group
@@ -45,7 +45,7 @@ class Checkpoint:
                     f"{', '.join(differs)}. Delete it to start afresh, or choose another place."
                 )
             arrays = {
-                name: array[...] if array.nbytes <= driver_limit() / 16 else array
+                name: array if name in group.attrs["large"] else array[...]
                 for name, array in group.arrays.items()
             }
             return arrays | group.attrs["values"]
@@ -68,12 +68,13 @@ class Checkpoint:
                 values[name] = value
         number = max(self._numbers, default=0) + 1
         self._numbers.append(number)
-        saved = xr.Dataset(variables, attrs={"identity": self._identity, "values": values})
+        large = {name: v.url for name, v in state.items() if isinstance(v, StoredArray)}
+        attrs = {"identity": self._identity, "values": values, "large": list(large)}
+        saved = xr.Dataset(variables, attrs=attrs)
         write_dataset(saved, f"{self.url}/{number}", "checkpoint")
         # The state that was resumed from stays while the solver may still be reading it.
-        in_use = [value.url for value in state.values() if isinstance(value, StoredArray)]
         for old in self._numbers[:-1]:
-            if not any(url.startswith(f"{self.url}/{old}/") for url in in_use):
+            if not any(url.startswith(f"{self.url}/{old}/") for url in large.values()):
                 remove_group(f"{self.url}/{old}")
                 self._numbers.remove(old)
         self._last = time.monotonic()

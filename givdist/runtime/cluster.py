@@ -30,6 +30,10 @@ class _DataLostError(ClusterError):
     pass
 
 
+def _exists(path: str) -> bool:
+    return os.path.exists(path)
+
+
 @contextmanager
 def connect(address: str) -> Iterator[distributed.Client]:
     """A client for a scheduler. TLS settings and time-outs come from Dask's configuration."""
@@ -118,7 +122,7 @@ class ClusterExecutor(Executor):
         if is_remote(url):
             return
         with self._explaining():
-            seen = self.client.run(os.path.exists, url, on_error="ignore")
+            seen = self.client.run(_exists, url, on_error="ignore")
         for worker in (worker for worker, exists in seen.items() if not exists):
             raise ClusterError(
                 f"The worker at {worker} cannot see {url}. Use a file system that the client and "

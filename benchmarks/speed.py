@@ -1,0 +1,286 @@
+"""Each row times givdist beside a peer, in one run, on the same cores and float type."""
+
+import importlib.util
+import sys
+import warnings
+
+import dask
+import numpy as np
+import pandas as pd
+import xarray as xr
+from sklearn.decomposition import NMF
+
+import givdist
+from benchmarks import stores
+from benchmarks.timing import (
+    GIVDIST,
+    command,
+    local_cluster,
+    one_core,
+    seconds,
+    side_by_side,
+    timed,
+)
+from benchmarks.transcription import Transcription
+from benchmarks.workloads import planted, planted_records, synth
+from givdist import IntervalNMF
+
+
+def paper_solver(rank, iterations):
+    return IntervalNMF(rank, solver="mu", max_iter=iterations, tol=0)
+
+
+def seconds_per_iteration(model):
+    """Without the first, which also prepares the blocks."""
+    return float(np.median(np.diff(model.history_["seconds"])))
+
+
+def fewest_iterations(model, data, good_enough):
+    """`model`, set to stop as soon as it is `good_enough`. The whole of that fit is then timed."""
+    for count in [*range(1, 30), *range(30, 301, 10)]:
+        if good_enough(model.set_params(max_iter=count, tol=0).fit(data)):
+            return model, f"{count} iterations"
+    return model, "did not reach the peer's result"
+
+
+def paper_iteration(run, dtype=np.float32):
+    case = planted(run.rows(5000), run.pick(1000, 40), 12, run.seed, dtype=dtype)
+    paper = Transcription(*case.bounds)
+    start = paper.start(12)
+    with one_core():
+        return side_by_side(
+            run,
+            lambda: seconds_per_iteration(paper_solver(12, 20).fit(case.data)),
+            lambda: seconds(lambda: paper.run(*start, 3)) / 3,
+            faster=20 if dtype == np.float32 else 10,
+        )
+
+
+def paper_iteration_in_float64(run):
+    return paper_iteration(run, np.float64)
+
+
+def to_the_papers_likelihood(run):
+    case = planted(run.rows(2500), run.pick(600, 40), 10, run.seed)
+    paper, ended = Transcription(*case.bounds), []
+    with one_core():
+        # The peer takes minutes, so it runs once.
+        peer = seconds(lambda: ended.extend(paper.run(*paper.start(10), run.pick(1000, 5))))
+        goal = paper.objective(*ended)
+        model, note = fewest_iterations(
+            IntervalNMF(10),
+            case.data,
+            lambda fit: (
+                paper.objective(fit.row_factors_, fit.components_.T, fit.precision_) <= goal
+            ),
+        )
+        whole = seconds(lambda: IntervalNMF(10).fit(case.data))
+        note += f"; {peer / whole:.0f}x to its own convergence"
+        return side_by_side(
+            run, timed(lambda: model.fit(case.data)), lambda: peer, faster=500, note=note
+        )
+
+
+def exact_and_complete(run):
+    values = planted(run.rows(8000), run.pick(2000, 40), 16, run.seed, exact=True).values
+    peer = NMF(16, random_state=0)
+
+    def error(left, right):
+        return np.mean(np.square(values - left @ right), dtype=np.float64)
+
+    with one_core(), warnings.catch_warnings(action="ignore"):
+        goal = error(peer.fit_transform(values), peer.components_)
+        model, note = fewest_iterations(
+            IntervalNMF(16, prior=None, noise="shared"),
+            values,
+            lambda fit: error(fit.row_factors_, fit.components_) <= goal,
+        )
+        note += f" against {peer.n_iter_}"
+        return side_by_side(
+            run,
+            timed(lambda: model.fit(values)),
+            timed(lambda: peer.fit(values)),
+            faster=2,
+            note=note,
+        )
+
+
+def exact_and_sparse(run):
+    if importlib.util.find_spec("cmfrec") is None:
+        return {"note": "not run: pip install cmfrec"}
+    from cmfrec import CMF
+    from scipy.sparse import coo_matrix
+
+    shape = run.rows(20_000), run.pick(5000, 200)
+    count = 100 * shape[0]
+    row, column, values, noiseless = planted_records(*shape, 16, count + count // 20, run.seed)
+    train, test = slice(count), slice(count, None)
+    data = givdist.from_triplets(row[train], column[train], values[train], shape=shape)
+    matrix = coo_matrix((values[train], (row[train], column[train])), shape)
+    plain = {"center": False, "user_bias": False, "item_bias": False}
+    peer = CMF(
+        16, nonneg=True, lambda_=1, niter=run.pick(60, 2), nthreads=1, verbose=False, **plain
+    )
+
+    def error(predict):
+        return np.sqrt(np.mean((predict(row[test], column[test]) - noiseless[test]) ** 2))
+
+    with one_core():
+        peer_seconds = seconds(lambda: peer.fit(matrix))
+        goal = run.pick(0.19, np.inf)
+        model, note = fewest_iterations(
+            IntervalNMF(16), data, lambda fit: error(fit.predict_cells) <= goal
+        )
+        whole = IntervalNMF(16)
+        ratio = peer_seconds / seconds(lambda: whole.fit(data))
+        note += f"; {ratio:.0f}x to its own convergence"
+        note += (
+            f", at an RMSE of {error(whole.predict_cells):.3f} against {error(peer.predict):.3f}"
+        )
+        return side_by_side(
+            run, timed(lambda: model.fit(data)), lambda: peer_seconds, faster=10, note=note
+        )
+
+
+def streamed_pass(run):
+    data = stores.PlantedChunks(run.rows(300_000), run.pick(1000, 40), 12, run.seed).data()
+    ours, plain = run.folder / "streamed.zarr", run.folder / "plain.zarr"
+    givdist.write_store(data, ours, overwrite=True)
+    givdist.open_store(ours).drop_encoding().to_zarr(plain, mode="w", consolidated=False)
+
+    def total():
+        arrays = xr.open_zarr(plain, consolidated=False).data_vars.values()
+        with np.errstate(invalid="ignore"):
+            dask.compute(*(array.data.sum() for array in arrays))
+
+    with local_cluster(2, "1GiB"):
+        return side_by_side(
+            run,
+            lambda: seconds_per_iteration(paper_solver(12, 4).fit(ours)),
+            timed(total),
+            at_most=1.5,
+        )
+
+
+def _cached_fit(run):
+    path = run.folder / "cached.zarr"
+    if not path.exists():
+        givdist.write_store(
+            stores.PlantedChunks(run.rows(200_000), run.pick(1000, 40), 12, run.seed).data(), path
+        )
+    return timed(lambda: IntervalNMF(12, max_iter=run.pick(20, 2), tol=0).fit(path))
+
+
+def _on(client, work):
+    def there():
+        with client.as_current():
+            return work()
+
+    return there
+
+
+def two_workers(run):
+    fit = _cached_fit(run)
+    with local_cluster(1, "8GiB") as one, local_cluster(2, "8GiB") as two:
+        _on(one, fit)()
+        return side_by_side(run, _on(two, fit), _on(one, fit), faster=1.7)
+
+
+def local_cluster_against_threads(run):
+    fit = _cached_fit(run)
+    with dask.config.set(num_workers=2):
+        fit()
+        threads = [fit() for _ in range(run.repeats)]
+    with local_cluster(2, "8GiB"):
+        return side_by_side(run, fit, threads.pop, at_most=1.25)
+
+
+def reading_a_table(run):
+    path = stores.write_text_table(run.folder / "text.csv", run.rows(20_000), 50, run.seed)
+    return side_by_side(
+        run,
+        timed(lambda: givdist.read_table(path)),
+        timed(lambda: pd.read_csv(path, dtype=str)),
+        at_most=3,
+    )
+
+
+_IMPORTS = timed(
+    lambda: command(sys.executable, "-c", "import dask.array, numba, sklearn.base, xarray, zarr")
+)
+
+
+def fit_command(run):
+    table, note = (run.soil, "--index", "siteid", "--columns", "top5_ag:top5_zn"), ""
+    if run.soil is None:
+        table = (stores.write_text_table(run.folder / "lab.csv", run.rows(4857), 47, run.seed),)
+        note = "on a made table of the soil table's size"
+    fit = (*GIVDIST, "fit", *table, "-o", run.folder / "model.zarr", "--rank", 5, "--overwrite")
+    return side_by_side(run, timed(lambda: command(*fit)), _IMPORTS, at_most=2.5, note=note)
+
+
+def help_command(run):
+    return side_by_side(run, timed(lambda: command(*GIVDIST, "--help")), _IMPORTS, at_most=0.3)
+
+
+def small_fit(run):
+    cases = [synth(0.4, run.seed + n) for n in range(run.pick(20, 2))]
+    papers = [Transcription(*case.bounds) for case in cases]
+    return side_by_side(
+        run,
+        lambda: np.mean([seconds(lambda c=case: IntervalNMF(6).fit(c.data)) for case in cases]),
+        lambda: np.mean([seconds(lambda p=paper: p.run(*p.start(6), 300)) for paper in papers]),
+        at_most=1,
+    )
+
+
+# name: what is timed, its peer, and the function that times them
+ROWS = {
+    "mu": (
+        'an iteration of `solver="mu"`, planted(5000, 1000, 12), one core',
+        "the transcription",
+        paper_iteration,
+    ),
+    "mu64": ("the same in float64", "the transcription", paper_iteration_in_float64),
+    "likelihood": (
+        "the default solver, to the likelihood of 1,000 transcribed iterations, "
+        "planted(2500, 600, 10), one core",
+        "the transcription",
+        to_the_papers_likelihood,
+    ),
+    "exact": (
+        "exact, complete planted(8000, 2000, 16), to the peer's error, one core",
+        "scikit-learn's `NMF`",
+        exact_and_complete,
+    ),
+    "sparse": (
+        "exact planted(20000, 5000, 16), 2 million cells, to a held-out RMSE of 0.19, one core",
+        "cmfrec",
+        exact_and_sparse,
+    ),
+    "small": ("a default fit of synth, 30 by 30", "300 transcribed iterations", small_fit),
+    "streamed": (
+        'a streamed pass of `solver="mu"`, planted(300000, 1000, 12), two 1 GiB workers',
+        "a Dask sum of the arrays",
+        streamed_pass,
+    ),
+    "workers": (
+        "20 iterations on two one-thread workers, planted(200000, 1000, 12)",
+        "one worker",
+        two_workers,
+    ),
+    "cluster": ("the same on a local cluster", "local threads", local_cluster_against_threads),
+    "read": (
+        "`read_table`, a million cells, a tenth intervals",
+        "`pandas.read_csv(dtype=str)`",
+        reading_a_table,
+    ),
+    "fit": ("`givdist fit` on the soil table at rank 5", "importing its libraries", fit_command),
+    "help": ("`givdist --help`", "the same", help_command),
+}
+
+
+def table(run, only):
+    for name, (work, peer, measure) in ROWS.items():
+        if not only or name in only:
+            yield {"work": work, "against": peer} | measure(run)
