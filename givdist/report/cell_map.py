@@ -38,7 +38,7 @@ def cell_map(data: Any, *, ax: Axes | None = None) -> Axes:
         ax.set_title(note, loc="right", fontsize=9)
     blend = np.dstack([shares, 1 - shares.sum(-1)]) @ np.array([*map(to_rgb, KINDS.values())])
     extent = (-0.5, width - 0.5, height - 0.5, -0.5)
-    ax.imshow(blend.clip(0, 1), aspect="auto", interpolation="nearest", extent=extent)
+    ax.imshow(blend.clip(0, 1), aspect="auto", interpolation="none", extent=extent)
     ax.spines[:].set_visible(False)
     for axis, name, size in ((ax.yaxis, "Row", height), (ax.xaxis, "Column", width)):
         axis.set_major_locator(MaxNLocator(6, integer=True, min_n_ticks=1))

@@ -28,7 +28,7 @@ class Spread:
     def __init__(self, model: IntervalNMF, cells: Cells) -> None:
         scaling = model._model.scaling
         self.log, self.width, self.column = scaling.log, len(model.columns_), cells.column
-        self.exact = cells.lo == cells.hi
+        self.exact, self._noise = cells.lo == cells.hi, model.precision_**-0.5
         lo, self.hi = (self.on_scale(bound) for bound in (cells.lo, cells.hi))
         floor = scaling.floor[cells.column]
         self.lo = np.where(floor < self.hi, np.maximum(lo, floor), lo)
@@ -62,9 +62,9 @@ class Spread:
 
     @cached_property
     def deviation(self) -> np.ndarray:
-        deviation = np.sqrt(self.by_column((self.points - self.centre[self.column]) ** 2))
-        size = np.where(self.centre == 0, 1, abs(self.centre))
-        return np.where(deviation > 1e-9 * size, deviation, size)
+        """At least the noise, since limits hide spread: a column that is all `<1` still varies."""
+        variance = self.by_column((self.points - self.centre[self.column]) ** 2)
+        return np.maximum(np.sqrt(variance), self._noise)
 
     @cached_property
     def mixed_units(self) -> bool:

@@ -1,6 +1,6 @@
 """What the plots share: their colours, their axes, and labels that stay text."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from matplotlib.axes import Axes
@@ -9,6 +9,7 @@ from matplotlib.axes import Axes
 EXACT, INTERVAL, MISSING, INK, FAINT = "#2f6db0", "#e58a1f", "#eceef1", "#2b3340", "#c9ced6"
 WIDE, HALF = (9.6, 4.2), (4.7, 3.9)
 MOST_NAMED = 80
+_LONGEST_NAME = 20
 # Matplotlib would otherwise typeset a label such as $x$, and raise for one such as $\x$.
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
@@ -35,11 +36,17 @@ def short(label: object, most: int = 24) -> str:
 
 def name_columns(ax: Axes, labels: Iterable[object]) -> None:
     """Put a name under each of the positions 0, 1, 2 and so on."""
-    names = [short(label) for label in labels]
+    names = [short(label, _LONGEST_NAME) for label in labels]
     upright = len(names) * (max(map(len, names)) + 2) > 100
     size = 7 if len(names) > 55 else 8 if upright else 9
     ax.set_xticks(range(len(names)), names, rotation=90 * upright, fontsize=size, **AS_TEXT)
     ax.tick_params(axis="x", length=0)
+
+
+def name_bars(ax: Axes, labels: Collection[object]) -> None:
+    """Like `name_columns`, with room to spare so that a few bars do not become slabs."""
+    name_columns(ax, labels)
+    ax.set_xlim(-0.6, max(len(labels), 6) - 0.4)
 
 
 def legend_above(ax: Axes, **options: Any) -> None:

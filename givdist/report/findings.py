@@ -11,8 +11,8 @@ from givdist.report.sample import Sample
 VERDICTS = {
     0.7: "Estimates for gaps are much better than a column's average.",
     0.3: "Estimates for gaps are better than a column's average, but rough: quote their ranges.",
-    0.05: "Estimates for gaps are only a little better than a column's average.",
-    -np.inf: "Estimates for gaps are no better than a column's average, so do not rely on them.",
+    0.1: "Estimates for gaps are only a little better than a column's average.",
+    -np.inf: "Estimates for gaps are hardly better than a column's average, if at all.",
 }
 WEAK_COLUMN = 0.2
 
@@ -82,7 +82,10 @@ def _test(sample: Sample, trial: Trial, overall: float) -> str:
 
 def _ranges(trial: Trial) -> str:
     if len(trial.covered) < LEAST_HIDDEN:
-        return ""
+        inside = trial.comparison.cells.miss(trial.comparison.values) == 0
+        return f"{inside.mean():.0%} of them fell inside the hidden interval." * (
+            not len(trial.covered)
+        )
     held = trial.covered.mean()
     chance = 2 * np.sqrt(LEVEL * (1 - LEVEL) / len(trial.covered))
     narrow = ", so read the ranges as too narrow" * bool(held < LEVEL - max(chance, 0.05))
@@ -96,4 +99,6 @@ def _weak_columns(model: IntervalNMF, trial: Trial) -> str:
         return ""
     names = ", ".join(short(name, 40) for name in model.columns_[weak[:8]])
     rest = f" and {len(weak) - 8:,} more" * (len(weak) > 8)
-    return f"Under {WEAK_COLUMN:.0%} was explained in {names}{rest}."
+    return (
+        f"The model says little about {names}{rest}: under {WEAK_COLUMN:.0%} was explained there."
+    )

@@ -17,7 +17,7 @@ from givdist.report.fitted import checked
 from givdist.report.model_plots import scatter
 from givdist.report.sample import draw_sample, evenly
 
-MOST_POINTS, MOST_SEGMENTS = 3000, 200
+MOST_POINTS, MOST_SEGMENTS = 3000, 600
 # A column's share explained means little on fewer cells than this.
 LEAST_CELLS = 5
 
@@ -48,15 +48,18 @@ def draw_against_observed(
     comparison: Comparison, ax: Axes | None, wanted: np.ndarray | None = None
 ) -> Axes:
     cells, ax = comparison.cells, prepared(ax, drawing.HALF)
-    standardise = wanted is None and cells.mixed_units
+    known = comparison.known
+    standardise = wanted is None and known.mixed_units
+    # Lines hide dots, so there are few unless they are most of the picture.
+    segments = int(MOST_SEGMENTS * max(0.25, 1 - cells.exact.mean()))
     dots, lines = (
         (at := np.flatnonzero(kind if wanted is None else kind & wanted))[evenly(len(at), most)]
-        for kind, most in ((cells.exact, MOST_POINTS), (~cells.exact, MOST_SEGMENTS))
+        for kind, most in ((cells.exact, MOST_POINTS), (~cells.exact, segments))
     )
     shown = np.concatenate([dots, lines])
     table = np.array([each[shown] for each in (cells.lo, cells.hi, comparison.values)])
     if standardise:
-        table = (table - cells.centre[cells.column[shown]]) / cells.deviation[cells.column[shown]]
+        table = (table - known.centre[cells.column[shown]]) / known.deviation[cells.column[shown]]
     finite = table[np.isfinite(table)]
     margin = 0.06 * (np.ptp(finite) or abs(finite[0]) or 1)
     ends = np.array([finite.min() - margin, finite.max() + margin])
@@ -106,12 +109,11 @@ def draw_by_column(
         unseen[enough] = trial.comparison.explained[columns][enough].clip(0)
     judged, share = ~np.isnan(unseen), "Variation explained"
     if len(columns) > drawing.MOST_NAMED:
-        bins = np.linspace(0, 1, 26).tolist()
-        ax.hist(seen[~np.isnan(seen)], bins, color=EXACT, rwidth=0.9, label="In-sample")
+        _histogram(ax, seen[~np.isnan(seen)], color=EXACT, rwidth=0.9, label="In-sample")
         if judged.any():
             label = f"Hidden cells ({judged.sum():,} columns have enough)"
-            ax.hist(unseen[judged], bins, histtype="step", color=INTERVAL, lw=2, label=label)
-        ax.set(xlim=(0, 1), xlabel=share, ylabel="Columns")
+            _histogram(ax, unseen[judged], histtype="step", color=INTERVAL, lw=2, label=label)
+        ax.set(xlim=(0, 1), xlabel=share, ylabel="Share of columns")
         ax.xaxis.set_major_formatter(PercentFormatter(1))
     else:
         places = np.arange(len(columns))
@@ -119,9 +121,13 @@ def draw_by_column(
         if judged.any():
             dots: dict[str, Any] = {"color": INTERVAL, "mec": "white", "clip_on": False}
             ax.plot(places[judged], unseen[judged], "o", label="Hidden cells", **dots)
-        ax.set(xlim=(-0.6, len(columns) - 0.4), ylim=(0, 1), ylabel=share, axisbelow=True)
-        ax.yaxis.set_major_formatter(PercentFormatter(1))
+        ax.set(ylim=(0, 1), ylabel=share, axisbelow=True)
         ax.grid(axis="y", color=drawing.MISSING)
-        drawing.name_columns(ax, model.columns_[columns])
+        drawing.name_bars(ax, model.columns_[columns])
+    ax.yaxis.set_major_formatter(PercentFormatter(1, 0))
     drawing.legend_above(ax)
     return ax
+
+
+def _histogram(ax: Axes, shares: np.ndarray, **style: Any) -> None:
+    ax.hist(shares, 20, range=(0, 1), weights=np.ones(len(shares)) / max(len(shares), 1), **style)

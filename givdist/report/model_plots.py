@@ -23,7 +23,8 @@ def component_profiles(
 
     On the linear scale, a bar is the component's share of the column's fitted total. On the log
     scale it is the factor by which one standard deviation of the row scores raises the column.
-    Past 80 columns, it shows those that best tell the components apart.
+    Past 80 columns, it shows those that best tell the components apart. A lone component on the
+    linear scale has all of every column, so it is shown in the data's units.
     """
     if not isinstance(most, int) or most < 1:
         raise InputError(f"most must be a whole number of 1 or more, not {most!r}.")
@@ -32,30 +33,40 @@ def component_profiles(
     heights, log = profiles.heights[:count, columns], model._model.scaling.log
     top = (heights.max() or 1.0) if log else 1.0
     ax, places = prepared(ax, profiles_size(count)), np.arange(len(columns))
+    drawing.name_bars(ax, model.columns_[columns])
+    left_out = [
+        f"{shown} of {there:,} {name}"
+        for shown, there, name in (
+            (count, model.n_components_, "components"),
+            (len(columns), profiles.leading.shape[1], "columns"),
+        )
+        if shown < there
+    ]
+    ax.set_xlabel(", and ".join(left_out))
+    if model.n_components_ == 1 and not log:
+        weights = model.components_[0, columns]
+        spread = 0 < 100 * weights.min() < weights.max()
+        ax.bar(places, weights, 0.75, color=EXACT, log=bool(spread))
+        ax.set_title("The component, in each column's units", loc="left", fontsize=9)
+        return ax
     colours = colormaps["tab10"]
     for number, own in enumerate(heights):
         ax.bar(places, 0.85 * own / top, 0.75, -number, color=colours(number % 10), linewidth=0)
         ax.axhline(-number, color=FAINT, linewidth=0.8)
     ax.set_yticks(0.42 - np.arange(count), [str(number + 1) for number in range(count)])
-    ax.set(xlim=(-0.6, len(columns) - 0.4), ylim=(1 - count, 0.95), ylabel="Component")
+    ax.set(ylim=(1 - count, 0.95), ylabel="Component")
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)
-    drawing.name_columns(ax, model.columns_[columns])
     title = "Share of each column's fitted total (a full bar is 100%)"
     if log:
         factor = np.exp(min(top, 700))
         title = f"Rise for one standard deviation of the score (the tallest bar is ×{factor:.3g})"
     ax.set_title(title, loc="left", fontsize=9)
-    if count < model.n_components_ or len(columns) < profiles.leading.shape[1]:
-        ax.set_xlabel(
-            f"{count} of {model.n_components_} components, and {len(columns)} of "
-            f"{len(model.columns_):,} columns"
-        )
     return ax
 
 
 def profiles_size(components: int) -> tuple[float, float]:
-    return drawing.WIDE[0], 1.7 + 0.48 * min(components, MOST_COMPONENTS)
+    return drawing.WIDE[0], 2.2 + 0.44 * min(components, MOST_COMPONENTS)
 
 
 def row_scores(
@@ -63,7 +74,7 @@ def row_scores(
 ) -> Axes:
     """The rows' scores on two components, numbered from 1. The highest on each is named.
 
-    At rank 1 it is a histogram. Past 4,000 rows, it shows a sample.
+    At rank 1 it is a histogram. Past 10,000 rows, it shows a sample.
     """
     profiles, rank = Profiles.of(checked(model)), model.n_components_
     if rank > 1 and (len(components) != 2 or not set(components) <= set(range(1, rank + 1))):
@@ -74,7 +85,9 @@ def row_scores(
         ax.set_title(title, loc="left", fontsize=9)
     if rank == 1:
         scores = profiles.scores[:, 0]
-        ax.hist(scores, 30, (0, scores.max() or 1), color=EXACT, rwidth=0.9)
+        # NumPy refuses bins narrower than rounding, as when all rows are alike.
+        span = float(scores.min()), 1.001 * float(scores.max()) + 1e-9
+        ax.hist(scores, 30, range=span, color=EXACT, rwidth=0.9)
         ax.set(xlabel="Score on component 1", ylabel="Rows")
         return ax
     x, y = (profiles.scores[:, number - 1] for number in components)
@@ -88,6 +101,7 @@ def row_scores(
             textcoords="offset points",
             ha="right" if leftward else "left",
             fontsize=8,
+            bbox={"facecolor": "white", "alpha": 0.8, "pad": 1, "linewidth": 0},
             **drawing.AS_TEXT,
         )
     ax.set(xlabel=f"Score on component {components[0]}")

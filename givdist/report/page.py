@@ -13,6 +13,7 @@ import jinja2
 import matplotlib.style
 import numpy as np
 import xarray as xr
+from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from givdist.errors import InputError
@@ -20,7 +21,7 @@ from givdist.inputs import as_matrix
 from givdist.nmf.estimator import IntervalNMF
 from givdist.report import findings, fit_plots, model_plots
 from givdist.report.cell_map import cell_map
-from givdist.report.comparison import LEAST_HIDDEN, LEVEL, compare, try_on_hidden_cells
+from givdist.report.comparison import LEAST_HIDDEN, LEVEL, Comparison, compare, try_on_hidden_cells
 from givdist.report.drawing import HALF, INK, WIDE, short
 from givdist.report.fitted import checked
 from givdist.report.profiles import Profiles
@@ -99,13 +100,13 @@ def _render(model: IntervalNMF, data: xr.Dataset | None) -> str:
         components=_components(model),
         log=model._model.scaling.log,
         sampled=len(sample.cells) if sample and not sample.is_whole else None,
-        notes=[short(line, 2000) for line in model.summary().splitlines()],
+        notes=[short(line.replace("`", '"'), 2000) for line in model.summary().splitlines()],
         settings={name: repr(value) for name, value in _settings(model).items()},
         version=__version__,
     )
 
 
-def _draw_hidden(comparison: Any, ax: Any) -> None:
+def _draw_hidden(comparison: Comparison, ax: Axes) -> None:
     fit_plots.draw_against_observed(comparison, ax).set_ylabel("Estimated while hidden")
 
 

@@ -9,7 +9,7 @@ from givdist.nmf.estimator import IntervalNMF
 from givdist.report.fitted import learned_columns
 from givdist.report.sample import evenly
 
-MOST_ROWS = 4000
+MOST_ROWS = 10_000
 
 
 @dataclass(frozen=True)

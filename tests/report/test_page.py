@@ -1,0 +1,170 @@
+import base64
+import html
+import os
+import re
+import subprocess
+
+import dask
+import numpy as np
+import pytest
+
+import givdist
+from benchmarks.workloads import planted, planted_records
+from givdist import InputError, IntervalNMF, from_bounds, write_report
+from givdist.report import sample
+from givdist.report.comparison import try_on_hidden_cells
+from tests.report.cases import as_records
+from tests.servers import need
+
+MODEL_PLOTS = {"profiles", "scores", "convergence", "ranks"}
+DATA_PLOTS = {"cells", "observed", "hidden", "columns"}
+
+
+@pytest.fixture
+def report(tmp_path):
+    def write(model, data=None):
+        write_report(model, tmp_path / "report.html", data, overwrite=True)
+        return (tmp_path / "report.html").read_text("utf-8")
+
+    return write
+
+
+def figures(page):
+    found = re.findall(r"<dt>(.*?)</dt><dd>(?:over )?(\d+)", page)
+    return {name: int(number) for name, number in found}
+
+
+def plots(page):
+    return set(re.findall(r'<figure id="(\w+)"', page))
+
+
+def test_a_good_fit_is_called_good(lab, model, report):
+    page = report(model, lab)
+    assert plots(page) == MODEL_PLOTS | DATA_PLOTS
+    assert "200 rows and 8 columns on the linear scale with 2 components" in page
+    assert "much better than" in page
+    assert "fitted again without them" in page
+    assert figures(page)["Explained in hidden cells"] >= 98
+    assert 84 <= figures(page)["Held by the 90% ranges"] <= 96
+
+
+def test_a_fit_to_noise_is_exposed(report):
+    noise = np.random.default_rng(0).normal(10, 1, (60, 12))
+    page = report(IntervalNMF(8, solver="mu", max_iter=300).fit(noise), noise)
+    assert figures(page)["Explained in-sample"] > 60
+    assert figures(page)["Explained in hidden cells"] == 0
+    for warning in ("hardly better", "too narrow", "stopped before it converged"):
+        assert warning in page
+
+
+def test_the_repeats_of_a_cell_are_hidden_together():
+    noise = np.random.default_rng(0).normal(10, 1, 600)
+    row, column = np.divmod(np.arange(600), 6)
+    data = givdist.from_triplets(*(np.tile(each, 5) for each in (row, column, noise)))
+    model = IntervalNMF(5).fit(data)
+    assert try_on_hidden_cells(model, sample.draw_sample(model, data)).comparison.overall < 0.1
+
+
+def test_without_the_table_it_claims_nothing(model, report):
+    page = report(model)
+    assert plots(page) == MODEL_PLOTS
+    assert "cannot say how well" in page
+    assert "explained" not in page.lower()
+
+
+def test_other_rows_are_not_passed_off_as_a_refit(lab, model, report):
+    assert "not, cell for cell" in report(model, lab.isel(row=slice(100)))
+
+
+def test_the_layout_does_not_change_the_figures(lab, model, report):
+    assert figures(report(model, as_records(lab))) == figures(report(model, lab.chunk(row=64)))
+
+
+@pytest.mark.parametrize("scale", ["linear", "log"])
+@pytest.mark.parametrize(
+    "data",
+    [
+        np.array([[3.0]]),
+        np.array([[2.0, np.nan]] * 300),
+        from_bounds(np.full((40, 8), -np.inf), np.ones((40, 8))),
+    ],
+    ids=["one cell", "constant", "all under a limit"],
+)
+def test_a_table_that_says_nothing_is_called_untested(report, data, scale):
+    assert "untested" in report(IntervalNMF(scale=scale).fit(data), data)
+
+
+def tall():
+    return planted(40_000, 30, 3).data.chunk(row=10_000)
+
+
+def wide():
+    return planted(300, 5000, 3).data
+
+
+def scattered():
+    row, column, values, _ = planted_records(30_000, 3000, 2, 700_000)
+    return givdist.from_triplets(row, column, values)
+
+
+@pytest.mark.parametrize("make", [tall, wide, scattered])
+def test_a_large_matrix_gives_a_small_page_from_a_sample(report, make):
+    data = make()
+    with dask.config.set({"givdist.driver-limit": "200kB"}):
+        model = IntervalNMF(3, max_iter=15).fit(data)
+        assert make is wide or dask.is_dask_collection(model.row_factors_)
+        page = report(model, data)
+    sampled = int(re.search(r"sample of ([\d,]+) cells", page)[1].replace(",", ""))
+    assert sampled < 1.05 * sample.SAMPLE.cells
+    assert len(page) < 1_200_000
+    assert "already seen those cells" in page
+    assert figures(page)["Explained in hidden cells"] > 75
+
+
+def test_refusals_leave_the_folder_as_it_was(lab, model, tmp_path):
+    path = tmp_path / "report.html"
+    path.write_text("old")
+    with pytest.raises(InputError, match="already exists"):
+        write_report(model, path)
+    with pytest.raises(InputError, match="lacks the columns 'h'"):
+        write_report(model, path, lab.isel(column=slice(7)), overwrite=True)
+    with pytest.raises(InputError, match="no observed cell"):
+        write_report(model, path, lab.assign(mask=lab["mask"] & False), overwrite=True)
+    with pytest.raises(InputError, match=r"\.html"):
+        write_report(model, tmp_path / "report.pdf")
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["old"]
+
+
+PROBE = """<body><iframe src="report.html" width="400" onload="
+  const page = this.contentDocument;
+  document.body.textContent = [
+    [...page.images].filter(image => image.naturalWidth > 0).length,
+    page.scripts.length,
+    page.documentElement.scrollWidth <= 400,
+    page.body.innerText,
+  ].join('|')"></iframe>"""
+
+
+def test_chromium_shows_every_plot_and_labels_stay_text(awkward, report, tmp_path):
+    data, model = awkward
+    page = report(model, data)
+    sources = re.findall(r'(?:src|href)="([^"]*)"', page)
+    for source in sources:
+        kind, picture = source.split(",")
+        assert kind == "data:image/svg+xml;base64"
+        assert not re.search(r'href="(?!#|data:)|<script', base64.b64decode(picture).decode())
+
+    (tmp_path / "probe.html").write_text(PROBE)
+    flags = [
+        *("--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"),
+        *("--disable-background-networking", "--disable-component-update"),
+        f"--user-data-dir={tmp_path / 'profile'}",
+        "--allow-file-access-from-files",
+        *["--no-sandbox"] * (hasattr(os, "geteuid") and os.geteuid() == 0),
+    ]
+    command = [need("chromium"), *flags, "--dump-dom", (tmp_path / "probe.html").as_uri()]
+    shown = subprocess.run(command, capture_output=True, check=True, timeout=120).stdout.decode()
+    pictures, scripts, fits, text = html.unescape(shown.split("<body>")[1]).split("|", 3)
+    assert (int(pictures), int(scripts), fits) == (7, 0, "true")
+    for label in ("$x$", "=1+1", "<script>", "</td>&amp;", "鉛"):
+        assert label in text
