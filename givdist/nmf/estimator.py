@@ -82,11 +82,11 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
 
     Examples
     --------
-    >>> table = pd.DataFrame({"lead": ["<2", 4, 6, 8], "zinc": [10, 40, 60, None]})
+    >>> table = pd.DataFrame({"lead": ["<2", 4, 6, 8], "zinc": [2, 8, 12, None]})
     >>> model = IntervalNMF(n_components=1).fit(table)
     >>> model.complete(table)["value"].values[[0, 3]].round()
-    array([[ 1., 10.],
-           [ 8., 80.]])
+    array([[ 1.,  2.],
+           [ 8., 16.]])
     """
 
     def __init__(
