@@ -62,11 +62,11 @@ def given_start(
 ) -> Factors:
     """`given` in working units. `blank` supplies whatever it lacks."""
     dtype, rows, prior = tiles.grid.dtype, given.W, given.row_prior
-    if rows is not None and given.fingerprint in (None, fingerprint):
+    if prior is None:
+        assert rows is not None
         prior = Prior.learn(factor_moments(rows, rows[:, :0], form.rank), BROAD)
-    else:
+    elif given.fingerprint != fingerprint:
         rows = None
-    assert prior is not None
     columns = given.H.T / scaling.scale[:, None]
     if form.intercept:
         intercept = blank.columns[:, -1] - columns @ prior.mean
@@ -74,7 +74,9 @@ def given_start(
             intercept = (given.offset - scaling.offset) / scaling.scale
         columns = np.column_stack([columns, intercept])
     precision = blank.precision if given.precision is None else given.precision * scaling.scale**2
-    start = Factors(None, columns.astype(dtype, order="C"), precision, prior)
+    start = Factors(
+        None, columns.astype(dtype, order="C"), precision, prior, fitted=given.row_prior is not None
+    )
     if rows is None:
         return start_from_columns(tiles, form, start)
     rows = np.column_stack([rows, np.ones((len(rows), int(form.intercept)))])

@@ -12,10 +12,14 @@ from givdist.runtime.plan import cut
 from givdist.runtime.sweeps import Outcome, TiledGrid
 
 WINDOW = 4
-# The priors stay broad for this many passes from a cold start.
-BROAD_PASSES = 2
+# How much broader than their factors the priors are in the first two passes from a guess.
 BROAD = 10.0
+# The factors' uncertainty is phased in over this many passes. At full strength from the start, it
+# switches off weak components before they have found their signal, and they never come back.
+RAMP = 10
 LEAST_MOMENTUM, MOST_MOMENTUM = -0.75, 0.9
+# A rise in the objective that counts as slight, for each cell.
+CREEP = 1e-4
 
 
 @dataclass(frozen=True)
@@ -34,16 +38,19 @@ class NewtonSolver:
             "columns": start.columns,
             "precision": start.precision,
             "penalty": 0.0,
-            "row_prior": start.row_prior.table,
-            "column_prior": Prior.learn(moments, BROAD).table,
+            "best_row_prior": start.row_prior.table,
+            "best_column_prior": Prior.learn(moments, 0.0 if start.fitted else BROAD).table,
             "momentum": 0.0,
             "streak": 0,
+            "ramp": 0 if start.fitted or not self.form.uncertain else RAMP,
             "objectives": [],
         }
 
     def step(self, state: State) -> State:
-        priors = Prior(state["row_prior"]), Prior(state["column_prior"])
-        sweep = NewtonSweep(self.form, state["precision"], *priors, state["momentum"])
+        priors = self._next_prior(state, "row"), self._next_prior(state, "column")  # 5
+        objectives = state["objectives"]
+        caution = min(1.0, (len(objectives) + 1) / max(state["ramp"], 1))
+        sweep = NewtonSweep(self.form, state["precision"], *priors, state["momentum"], caution)
         outcome = self.tiles.sweep(sweep, state["rows"], state["columns"])
         report = join_reports(outcome)
         objective = report.misfit + state["penalty"]
@@ -51,11 +58,7 @@ class NewtonSolver:
             objective += priors[0].divergence(*outcome.row_totals)
             objective += priors[1].divergence(report.moments, report.log_det)
 
-        objectives = state["objectives"]
-        # The steps descend the objective only to second order, so it can creep up near their
-        # fixed point. A rise that outlasts the halving of the step is taken to be that.
-        rose = len(objectives) > 1 and not objective <= objectives[-1]
-        if rose and (state["momentum"] > LEAST_MOMENTUM or not math.isfinite(objective)):
+        if not _stands(state, objective, CREEP * report.weights.sum()):
             return self._retreat(state)
         variance, penalty = update_noise(
             1 / state["precision"],
@@ -64,23 +67,32 @@ class NewtonSolver:
             self.noise_pattern,
             self.form.uncertain,
         )  # 6
-        inflation = BROAD if len(objectives) + 1 < BROAD_PASSES else 0.0
         streak = state["streak"] + 1
-        return {
+        return state | {
             "rows": outcome.rows,
             "best_columns": state["columns"],
             "best_momentum": state["momentum"],
             "best_precision": state["precision"],
-            "best_row_prior": state["row_prior"],
+            "best_row_prior": priors[0].table,
+            "best_column_prior": priors[1].table,
             "columns": outcome.columns,
             "precision": 1 / np.maximum(variance, least_variance(self.tiles.grid.dtype)),
             "penalty": penalty,
-            "row_prior": Prior.learn(outcome.row_totals[0], inflation).table,  # 5
-            "column_prior": Prior.learn(report.new_moments, inflation).table,
+            "row_moments": outcome.row_totals[0],
+            "column_moments": report.new_moments,
             "momentum": min(max(streak - 1, 0) / (streak + 1), MOST_MOMENTUM),
             "streak": streak,
             "objectives": [*objectives, objective],
         }
+
+    def _next_prior(self, state: State, side: str) -> Prior:
+        last, done = Prior(state[f"best_{side}_prior"]), len(state["objectives"])
+        if not done:
+            return last
+        moments = state[f"{side}_moments"]
+        if self.form.uncertain and state["momentum"] > 0 and done >= state["ramp"]:
+            return last.hastened(moments)
+        return Prior.learn(moments, BROAD if state["ramp"] and done == 1 else 0.0)
 
     def _retreat(self, state: State) -> State:
         """The pass overshot. Drop the momentum, and after that halve the step."""
@@ -96,7 +108,7 @@ class NewtonSolver:
 
     def remaining_gain(self, state: State) -> float:
         """How far the objective has moved of late. The window outlasts any run of retreats."""
-        recent = state["objectives"][1:][-WINDOW - 1 :]
+        recent = state["objectives"][max(state["ramp"] - 2, 1) :][-WINDOW - 1 :]
         return max(recent) - min(recent) if len(recent) > WINDOW else math.inf
 
     def end(self, state: State) -> tuple[Factors, list[float]]:
@@ -108,6 +120,20 @@ class NewtonSolver:
             columns[strip, : form.width] = extrapolate(part, form, state["best_momentum"])
         prior = Prior(state["best_row_prior"])
         return Factors(state["rows"], columns, state["best_precision"], prior), state["objectives"]
+
+
+def _stands(state: State, objective: float, creep: float) -> bool:
+    """Whether a pass is kept.
+
+    The steps descend the objective only to second order. When no shorter step helps, a slight
+    rise means that the fit is done. A large one is not the step's doing, so the fit goes on.
+    """
+    objectives = state["objectives"]
+    if len(objectives) < 2 or objective <= objectives[-1]:
+        return True
+    if state["momentum"] > LEAST_MOMENTUM or not math.isfinite(objective):
+        return False
+    return objective > objectives[-1] + creep or len(objectives) <= state["ramp"] + 2
 
 
 def join_reports(outcome: Outcome) -> ColumnReport:

@@ -105,6 +105,8 @@ class NewtonSweep:
     column_prior: Prior | None = None
     # Columns are taken this far past their last step, or short of it if negative.
     momentum: float = 0.0
+    # The share of the factors' covariance that is counted.
+    caution: float = 1.0
     moves_rows: bool = True
 
     @property
@@ -222,6 +224,9 @@ class NewtonSweep:
             jitter,
             covariance,
         )
+        if self.caution < 1:
+            covariance *= self.caution
+            log_det -= len(bounds) * np.log(self.caution)
         seen = curvature[:, -1] > 0
         if seen.all():
             return moved, covariance, log_det, slice(None)

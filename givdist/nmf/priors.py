@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+from scipy.linalg import lapack
 
 from givdist.kernels.solves import triangle, unpacking
 
@@ -14,15 +15,21 @@ POOLING_WEIGHT = (2.0, 1e4)
 LEAST_SHARE_OF_POOLED = 0.01
 # The most that one pass may multiply or divide a noise variance by.
 LARGEST_NOISE_STEP = 30.0
+# A prior's step is lengthened by at most the inverse of this.
+LEAST_SHARE_OF_DATA = 0.1
 
 
 def factor_moments(factors: np.ndarray, covariance: np.ndarray, size: int) -> np.ndarray:
-    """`Σ E[x xᵀ]` for `x` = the first `size` factors, then 1. So it holds their count and sum."""
+    """Two sums over `x` = the first `size` factors, then 1: of `E[x xᵀ]`, and of its covariance.
+
+    So the first also holds the factors' count and their sum.
+    """
     extended = np.ones((len(factors), size + 1))
     extended[:, :size] = factors[:, :size]
-    moments = extended.T @ extended
+    moments = np.zeros((2, size + 1, size + 1))
     if covariance.shape[1]:
-        moments[:size, :size] += covariance.sum(0, np.float64)[unpacking(size)]
+        moments[:, :size, :size] = covariance.sum(0, np.float64)[unpacking(size)]
+    moments[0] += extended.T @ extended
     return moments
 
 
@@ -35,12 +42,29 @@ class Prior:
     @classmethod
     def learn(cls, moments: np.ndarray, inflation: float = 0.0) -> Self:
         """The best normal for factors with those moments. `inflation` broadens it."""
-        table = moments[:, :-1] / max(moments[-1, -1], 1)
-        mean, diagonal = table[-1], np.diag_indices(len(table) - 1)
-        sizes = table[diagonal]
-        table[:-1] -= np.outer(mean, mean)
-        table[diagonal] += (1e-9 + inflation) * (sizes + 1e-2 * sizes.mean()) + 1e-30
+        table = moments[0, :, :-1] / max(moments[0, -1, -1], 1)
+        mean, diagonal = table[-1], table[:-1].reshape(-1)[:: len(table)]
+        margin = (1e-9 + inflation) * (diagonal + diagonal.sum() * (1e-2 / len(mean))) + 1e-30
+        table[:-1] -= mean[:, None] * mean
+        diagonal += margin
         return cls(table)
+
+    def hastened(self, moments: np.ndarray) -> Self:
+        """`learn`, with a longer step in the directions that the data hardly informs.
+
+        There a factor's covariance is nearly all prior, so `learn` hardly moves. Dividing its
+        step by the data's share leaves the fixed point in place (MacKay's update).
+        """
+        table = self.learn(moments).table
+        uncertainty = moments[1, :-1, :-1] / max(moments[0, -1, -1], 1)
+        from_prior, basis, failed = lapack.dsygv(uncertainty, self.covariance)
+        if not failed:
+            gain = (1 - (1 - LEAST_SHARE_OF_DATA) * np.minimum(from_prior, 1)) ** -0.5
+            stretch = self.covariance @ (basis * gain) @ basis.T
+            longer = self.covariance + stretch @ (table[:-1] - self.covariance) @ stretch.T
+            if not lapack.dpotrf(longer)[1]:
+                table[:-1] = (longer + longer.T) / 2
+        return type(self)(table)
 
     @property
     def mean(self) -> np.ndarray:
@@ -60,8 +84,8 @@ class Prior:
 
     def divergence(self, moments: np.ndarray, log_det: float) -> float:
         """The summed KL divergence of normals with those moments and that total `log det H`."""
-        count, total, mean = moments[-1, -1], moments[-1, :-1], self.mean
-        about_mean = moments[:-1, :-1] - np.outer(mean, 2 * total - count * mean)
+        count, total, mean = moments[0, -1, -1], moments[0, -1, :-1], self.mean
+        about_mean = moments[0, :-1, :-1] - mean[:, None] * (2 * total - count * mean)
         each = np.linalg.slogdet(self.covariance)[1] - len(mean)
         return float(np.vdot(self.precision, about_mean) + count * each + log_det) / 2
 

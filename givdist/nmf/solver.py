@@ -26,6 +26,8 @@ class Factors:
     columns: Any
     precision: np.ndarray
     row_prior: Prior | None = None
+    # Whether the factors come from a fit, and not from a guess.
+    fitted: bool = False
 
 
 class Solver(Protocol):
@@ -69,7 +71,7 @@ def expected_iterations(solver: Solver, state: State, max_iter: int, enough: flo
     """A guess for the progress bar, supposing that the gain keeps falling at its recent rate."""
     done, back = len(state["objectives"]), len(state["objectives"]) // 3
     now = solver.remaining_gain(state)
-    before = solver.remaining_gain({"objectives": state["objectives"][: done - back]})
+    before = solver.remaining_gain(state | {"objectives": state["objectives"][: done - back]})
     if not 0 < enough < now < before < math.inf:
         return max_iter
     return min(max_iter, done + math.ceil(back * math.log(now / enough) / math.log(before / now)))

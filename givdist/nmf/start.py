@@ -21,7 +21,7 @@ SPARE_DIRECTIONS = 4
 POWER_PASSES = 2
 HALS_ROUNDS = 40
 # The share of the data's variance that is first taken to be noise.
-NOISE_SHARE = 0.2
+NOISE_SHARE = 0.05
 ROW_PASSES = 2
 QUICK_MAX_ITER = 100
 
@@ -165,7 +165,7 @@ def start_from_columns(tiles: TiledGrid, form: Form, fitted: Factors) -> Factors
     rows = RandomRows(tiles.grid.shape[0], mean.astype(tiles.grid.dtype))
     for _ in range(ROW_PASSES):
         rows = tiles.sweep(NewtonSweep(form, fitted.precision, prior), rows, fitted.columns).rows
-    return Factors(rows, form.split(fitted.columns)[0], fitted.precision, prior)
+    return Factors(rows, form.split(fitted.columns)[0], fitted.precision, prior, fitted=True)
 
 
 def _whitening(matrix: np.ndarray) -> np.ndarray:

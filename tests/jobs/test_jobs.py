@@ -1,9 +1,11 @@
 import numpy as np
 import pytest
+import xarray as xr
 from distributed import Client
 
 import givdist
 from benchmarks.workloads import planted
+from examples import laptop_to_cluster
 from tests.servers import Cluster, run_givdist, wait_until
 
 DATA = planted(200, 30, 3, dtype=np.float64).data
@@ -104,3 +106,10 @@ def test_detach_status_and_cancel_from_the_command_line(client, scheduler, store
     job_id = run_givdist(*command, "--max-iter", 1, env=env, cwd=tmp_path).stdout.strip()
     assert "resumed from a checkpoint" in run_givdist("status", job_id, "--wait", env=env).stdout
     assert givdist.load_model(tmp_path / "model.zarr").n_iter_ > 1
+
+
+def test_the_example_goes_from_laptop_to_cluster(client, scheduler, tmp_path, capsys):
+    laptop_to_cluster.main(tmp_path, scheduler)
+    assert "Rank 4, chosen by held-out cells" in capsys.readouterr().out
+    filled, cells = xr.open_zarr(tmp_path / "filled.zarr"), xr.open_zarr(tmp_path / "cells.zarr")
+    assert ((filled["value"] >= 0) & (filled["value"] <= cells["hi"])).all()

@@ -4,18 +4,9 @@ import numpy as np
 import pytest
 
 import givdist
+from benchmarks.accuracy import coverage, held_out_error, log_error
 from benchmarks.transcription import Transcription
 from benchmarks.workloads import planted, ratings, soil, synth
-
-
-def held_out_error(case, rank):
-    model = givdist.IntervalNMF(rank).fit(case.data)
-    return np.mean((model.predict_cells(*np.nonzero(case.test)) - case.values[case.test]) ** 2)
-
-
-def coverage(case, completed):
-    inside = (completed["lower"] <= case.values) & (case.values <= completed["upper"])
-    return inside.values[case.test].mean()
 
 
 @pytest.mark.parametrize(
@@ -36,7 +27,7 @@ def test_ratings(share, bound):
 def test_soil(real_table, scale, bound):
     case = soil(real_table("usgs-soil.csv"))
     completed = givdist.IntervalNMF(6, scale=scale).fit(case.data).complete(case.data)
-    assert np.sqrt(np.mean(np.log(completed["value"].values / case.values)[case.test] ** 2)) < bound
+    assert log_error(case, completed["value"]) < bound
     assert coverage(case, completed) >= 0.8
 
     factor = np.where(np.arange(case.values.shape[1]) % 3 == 0, 1e4, 1)
@@ -65,6 +56,21 @@ def test_select_rank_scores_the_ranks_that_it_is_given():
     assert list(selection.scores.index) == [2, 4, 7]
     assert selection.best == 4
     assert selection.scores["score"][4] > selection.scores["score"][2] + 0.1
+
+
+def test_weak_components_survive_in_thin_data():
+    case = planted(200, 100, 10, seed=5, observed=0.3)
+    model = givdist.IntervalNMF(10).fit(case.data)
+    strengths = np.linalg.svd(model.row_factors_ @ model.components_, compute_uv=False)
+    assert strengths[7] > 0.01 * strengths[0]
+
+
+def test_a_constant_column_takes_no_component():
+    rng = np.random.default_rng(0)
+    values = np.column_stack([np.outer(rng.gamma(2, 1, 80), [1, 2, 3]), np.full(80, 7.0)])
+    gappy = np.where(np.eye(80, 4, dtype=bool), np.nan, values)
+    completed = givdist.IntervalNMF(1).fit(gappy).complete(gappy)
+    np.testing.assert_allclose(completed["value"], values, rtol=1e-3)
 
 
 def test_mixed_units_cost_no_accuracy():

@@ -168,7 +168,7 @@ def test_a_fitted_model_starts_the_next_fit(scale):
     best = IntervalNMF(3, scale=scale).fit(FRAME).score(FRAME)
     assert (
         best - model.set_params(max_iter=3).fit(FRAME).score(FRAME)
-        < 0.02
+        < 0.005
         < best - cold.score(FRAME)
     )
 
