@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogLocator
 
 import givdist
 from benchmarks import workloads
@@ -118,6 +119,8 @@ def plot(results, xlabel, log, path):
     for ax in axes.flat:
         ax.set(**{"xscale": "log", "yscale": "log"} if log else {"ylim": (0, None)})
         ax.set_xticks(x, [f"{value:g}" for value in x])
+        if log:
+            ax.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5)))
         ax.yaxis.set_major_formatter("{x:g}")
         ax.minorticks_off()
         ax.spines[["top", "right"]].set_visible(False)

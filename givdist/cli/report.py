@@ -19,7 +19,7 @@ def report(
     table: dict[str, Any],
     source: Annotated[
         str | None,
-        typer.Argument(metavar="[INPUT]", help="The table or store, to judge the model by."),
+        typer.Argument(metavar="INPUT", help="The table or store, to judge the model by."),
     ] = None,
     overwrite: Overwrite = False,
     scheduler: Scheduler = None,

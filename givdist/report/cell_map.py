@@ -31,11 +31,9 @@ def cell_map(data: Any, *, ax: Axes | None = None) -> Axes:
     (height, width), (shares, totals) = shape_of(data), _tile_shares(data)
     ax = drawing.prepared(ax, drawing.WIDE)
     fullest = shares.sum(-1).max()
-    if 0 < fullest < 0.5:
+    if faint := 0 < fullest < 0.5:
         # A very sparse matrix would be a blank.
         shares = shares / fullest
-        note = f"Full colour is {100 * fullest:.2g}% observed"
-        ax.set_title(note, loc="right", fontsize=9)
     blend = np.dstack([shares, 1 - shares.sum(-1)]) @ np.array([*map(to_rgb, KINDS.values())])
     extent = (-0.5, width - 0.5, height - 0.5, -0.5)
     ax.imshow(blend.clip(0, 1), aspect="auto", interpolation="none", extent=extent)
@@ -45,6 +43,8 @@ def cell_map(data: Any, *, ax: Axes | None = None) -> Axes:
         axis.set_major_formatter("{x:,.0f}")
         if name == "Row" or size > drawing.MOST_NAMED:
             axis.set_label_text(name)
+    if faint:
+        ax.set_xlabel(f"Column (full colour is {100 * fullest:.2g}% observed)")
     if width <= drawing.MOST_NAMED:
         drawing.name_columns(ax, data.get_index("column"))
     if height <= 25:

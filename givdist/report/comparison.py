@@ -17,6 +17,8 @@ from givdist.runtime.plan import cut
 LEVEL = 0.9
 HIDDEN_SHARE = 0.1
 LEAST_HIDDEN = 20
+# Pooling lets a few outliers decide, so it is kept for columns with fewer cells than this.
+ENOUGH_FOR_A_COLUMN = 40
 # Not the seed of any fit, whose rank may have been chosen on the cells that its seed hides.
 _HIDING_SEED = 2**62
 _MOST_COMPLETED = 2**21
@@ -45,6 +47,9 @@ class Spread:
     def miss(self, values: np.ndarray) -> np.ndarray:
         """How far each value is from its cell: 0 anywhere inside an interval."""
         return values - np.clip(values, self.lo, self.hi)
+
+    def standardised(self, values: np.ndarray, column: np.ndarray) -> np.ndarray:
+        return (values - self.centre[column]) / self.deviation[column]
 
     @cached_property
     def points(self) -> np.ndarray:
@@ -101,7 +106,7 @@ class Comparison:
         known, explained = self.known, self.explained
         if np.isnan(explained).all():
             return None
-        if np.median(known.counts[known.counts > 0]) >= 100:
+        if np.median(known.counts[known.counts > 0]) >= ENOUGH_FOR_A_COLUMN:
             return float(np.nanmedian(explained))
         weights = self.cells.counts / (known.deviation**2 if known.mixed_units else 1)
         own, plain = self._squared_misses

@@ -37,8 +37,9 @@ def short(label: object, most: int = 24) -> str:
 def name_columns(ax: Axes, labels: Iterable[object]) -> None:
     """Put a name under each of the positions 0, 1, 2 and so on."""
     names = [short(label, _LONGEST_NAME) for label in labels]
-    upright = len(names) * (max(map(len, names)) + 2) > 100
-    size = 7 if len(names) > 55 else 8 if upright else 9
+    room = 72 * ax.bbox.width / ax.figure.dpi / len(names)  # in points, for each name
+    upright = 5.5 * (max(map(len, names)) + 1) > room
+    size = min(8, max(4, room)) if upright else 9
     ax.set_xticks(range(len(names)), names, rotation=90 * upright, fontsize=size, **AS_TEXT)
     ax.tick_params(axis="x", length=0)
 
@@ -46,7 +47,8 @@ def name_columns(ax: Axes, labels: Iterable[object]) -> None:
 def name_bars(ax: Axes, labels: Collection[object]) -> None:
     """Like `name_columns`, with room to spare so that a few bars do not become slabs."""
     name_columns(ax, labels)
-    ax.set_xlim(-0.6, max(len(labels), 6) - 0.4)
+    margin = 1 if len(labels) < 4 else 0.6
+    ax.set_xlim(-margin, len(labels) - 1 + margin)
 
 
 def legend_above(ax: Axes, **options: Any) -> None:

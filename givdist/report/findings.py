@@ -34,8 +34,10 @@ def what_was_found(model: IntervalNMF, comparison: Comparison | None) -> str:
     return " ".join(sentences)
 
 
-def how_far_to_trust(model: IntervalNMF, sample: Sample | None, trial: Trial | None) -> list[str]:
-    if sample is None:
+def how_far_to_trust(
+    model: IntervalNMF, sample: Sample | None, comparison: Comparison | None, trial: Trial | None
+) -> list[str]:
+    if sample is None or comparison is None:
         return [
             "This report was made without the table, so it cannot say how well the model fits. "
             "Give the table too, as in: givdist report MODEL INPUT -o report.html"
@@ -47,8 +49,12 @@ def how_far_to_trust(model: IntervalNMF, sample: Sample | None, trial: Trial | N
             "cells. Treat its estimates as untested."
         ]
     verdict = next(text for least, text in VERDICTS.items() if overall >= least)
+    gaps = 1 - sample.survey.observed.sum() / (len(model.columns_) * sample.height)
     cautions = [
-        _weak_columns(model, trial),
+        f"Most of the table is gaps ({percent(gaps)}), and the test speaks only for those that "
+        "resemble the observed cells. Gaps far from any such cell will be estimated less well."
+        * bool(gaps > 0.5),
+        _weak_columns(model, comparison, trial.comparison),
         "An estimate for an interval always lies inside it. Where it lies cannot be tested, since "
         "the table does not hold the true value."
         * bool((sample.survey.observed > sample.survey.exact).any()),
@@ -68,7 +74,7 @@ def percent(share: float) -> str:
 
 def _test(sample: Sample, trial: Trial, overall: float) -> str:
     hidden = f"As a test, {len(trial.comparison.values):,} observed cells were hidden and"
-    result = f"The estimates explained {percent(overall)} of their variation."
+    result = f"The estimates explained {percent(overall)} of their variation in a typical column."
     if trial.refitted:
         return f"{hidden} the model was fitted again without them. {result}"
     caveat = "The components had already seen those cells, so this is somewhat optimistic."
@@ -83,7 +89,7 @@ def _test(sample: Sample, trial: Trial, overall: float) -> str:
 def _ranges(trial: Trial) -> str:
     if len(trial.covered) < LEAST_HIDDEN:
         inside = trial.comparison.cells.miss(trial.comparison.values) == 0
-        return f"{inside.mean():.0%} of them fell inside the hidden interval." * (
+        return f"{inside.mean():.0%} of the estimates fell inside their hidden interval." * (
             not len(trial.covered)
         )
     held = trial.covered.mean()
@@ -92,8 +98,10 @@ def _ranges(trial: Trial) -> str:
     return f"The {LEVEL:.0%} ranges held {held:.0%} of the hidden exact values{narrow}."
 
 
-def _weak_columns(model: IntervalNMF, trial: Trial) -> str:
-    explained, judged = trial.comparison.explained, trial.comparison.cells.counts >= LEAST_HIDDEN
+def _weak_columns(model: IntervalNMF, seen: Comparison, hidden: Comparison) -> str:
+    """A column with too few hidden cells is judged in-sample, which can only flatter it."""
+    explained = np.where(hidden.cells.counts >= LEAST_HIDDEN, hidden.explained, seen.explained)
+    judged = (seen.cells.counts >= LEAST_HIDDEN) & ~np.isnan(explained)
     weak = np.flatnonzero(judged & (explained < WEAK_COLUMN))
     if len(weak) in (0, judged.sum()):
         return ""

@@ -56,10 +56,11 @@ def draw_against_observed(
         (at := np.flatnonzero(kind if wanted is None else kind & wanted))[evenly(len(at), most)]
         for kind, most in ((cells.exact, MOST_POINTS), (~cells.exact, segments))
     )
+    lines = _without_far_hits(comparison, lines, standardise)
     shown = np.concatenate([dots, lines])
     table = np.array([each[shown] for each in (cells.lo, cells.hi, comparison.values)])
     if standardise:
-        table = (table - known.centre[cells.column[shown]]) / known.deviation[cells.column[shown]]
+        table = known.standardised(table, cells.column[shown])
     finite = table[np.isfinite(table)]
     margin = 0.06 * (np.ptp(finite) or abs(finite[0]) or 1)
     ends = np.array([finite.min() - margin, finite.max() + margin])
@@ -77,12 +78,26 @@ def draw_against_observed(
         scatter(ax, exact, fitted, "Exact")
     if len(lines):
         alpha = 0.45 if len(lines) > 50 else 0.9
-        ax.hlines(inside, lo, hi, INTERVAL, alpha=alpha, linewidth=0.9, label="Interval")
+        ax.hlines(
+            inside, lo, hi, INTERVAL, alpha=alpha, linewidth=0.9, zorder=0.5, label="Interval"
+        )
     ax.plot(ends, ends, color=INK, linewidth=0.8)
     units = ", in standard deviations of its column" if standardise else ""
     ax.set(xlim=ends, ylim=ends, xlabel=f"Observed{units}", ylabel="Fitted")
     drawing.legend_above(ax)
     return ax
+
+
+def _without_far_hits(comparison: Comparison, lines: np.ndarray, standardise: bool) -> np.ndarray:
+    """A few values deep inside open intervals would squeeze the rest into a corner. Misses stay."""
+    if len(lines) < 100:
+        return lines
+    values, column = comparison.values[lines], comparison.cells.column[lines]
+    if standardise:
+        values = comparison.known.standardised(values, column)
+    low, high = np.quantile(values, [0.03, 0.97])
+    missed = comparison.cells.miss(comparison.values)[lines] != 0
+    return lines[missed | ((low <= values) & (values <= high))]
 
 
 def fit_by_column(

@@ -5,6 +5,7 @@ import io
 import os
 import warnings
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from importlib import resources
 from typing import Any
@@ -82,7 +83,9 @@ def _render(model: IntervalNMF, data: xr.Dataset | None) -> str:
         plots["columns"] = (partial(fit_plots.draw_by_column, model, comparison, trial), (9.6, 3.5))
         shares = {"Explained in-sample": comparison.overall}
         if trial:
-            plots["hidden"] = (partial(_draw_hidden, trial.comparison), HALF)
+            # In the units of the plot beside it.
+            beside = replace(trial.comparison, known=comparison.known)
+            plots["hidden"] = (partial(_draw_hidden, beside), HALF)
             shares["Explained in hidden cells"] = trial.comparison.overall
             if len(trial.covered) >= LEAST_HIDDEN:
                 shares[f"Held by the {LEVEL:.0%} ranges"] = trial.covered.mean()
@@ -94,7 +97,7 @@ def _render(model: IntervalNMF, data: xr.Dataset | None) -> str:
     return environment.from_string(template).render(
         source=short(source, 80),
         found=findings.what_was_found(model, comparison),
-        trust=findings.how_far_to_trust(model, sample, trial),
+        trust=findings.how_far_to_trust(model, sample, comparison, trial),
         figures=figures,
         plots={name: _picture(*plot) for name, plot in plots.items()},
         components=_components(model),

@@ -54,6 +54,7 @@ class Sample:
     cells: Cells
     # Of the whole matrix.
     survey: Survey
+    height: int
     is_whole: bool
     # Whether the matrix is, cell for cell, the one that the model was fitted on.
     was_fitted: bool
@@ -74,7 +75,8 @@ def draw_sample(model: IntervalNMF, data: xr.Dataset) -> Sample:
     cells = Cells(row, column, lo, hi)[learned_columns(model)[column]]
     if not len(cells):
         raise InputError("The data has no observed cell to compare the model with.")
-    return Sample(cells, surveyed.survey, is_whole, surveyed.fingerprint == matched.fingerprint)
+    was_fitted = surveyed.fingerprint == matched.fingerprint
+    return Sample(cells, surveyed.survey, data.sizes["row"], is_whole, was_fitted)
 
 
 def says_something(block: Block) -> np.ndarray:

@@ -3,7 +3,7 @@ import re
 import pytest
 from typer.testing import CliRunner
 
-from givdist import InputError
+from givdist import InputError, PCAImputer, get_job, read_table
 from givdist.cli.main import app
 from tests.servers import run_givdist
 
@@ -58,9 +58,14 @@ def test_the_table_is_optional_and_nothing_is_replaced_unasked(tmp_path):
     assert "made without the table" in (tmp_path / "a.html").read_text("utf-8")
 
 
-def test_a_detached_report(tmp_path, scheduler, client):
-    from givdist import get_job
+def test_an_imputer_is_refused_by_name(tmp_path):
+    PCAImputer().fit(read_table("lab.csv", index="site")).save("imputer.zarr")
+    with pytest.raises(InputError, match="This is a PCAImputer, which has no components"):
+        givdist("report", "imputer.zarr", "-o", "a.html")
+    assert not (tmp_path / "a.html").exists()
 
+
+def test_a_detached_report(tmp_path, scheduler, client):
     flags = ("-o", "a.html", "--index", "site", "--scheduler", scheduler, "--detach")
     get_job(run_givdist("report", "model.zarr", "lab.csv", *flags).stdout.strip()).wait()
     assert 'id="cells"' in (tmp_path / "a.html").read_text("utf-8")

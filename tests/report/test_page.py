@@ -57,6 +57,11 @@ def test_a_fit_to_noise_is_exposed(report):
         assert warning in page
 
 
+def test_a_column_that_the_others_do_not_explain_is_named(lab, report):
+    table = lab["hi"].to_pandas().assign(noise=np.random.default_rng(1).normal(10, 1, 200))
+    assert "says little about noise:" in report(IntervalNMF(2, scale="log").fit(table), table)
+
+
 def test_the_repeats_of_a_cell_are_hidden_together():
     noise = np.random.default_rng(0).normal(10, 1, 600)
     row, column = np.divmod(np.arange(600), 6)
@@ -118,6 +123,7 @@ def test_a_large_matrix_gives_a_small_page_from_a_sample(report, make):
     assert sampled < 1.05 * sample.SAMPLE.cells
     assert len(page) < 1_200_000
     assert "already seen those cells" in page
+    assert ("Most of the table is gaps" in page) == (make is scattered)
     assert figures(page)["Explained in hidden cells"] > 75
 
 
