@@ -22,7 +22,7 @@ def convert(
     scheduler: Scheduler = None,
     detach: Detach = False,
 ) -> None:
-    """Convert a table to a Zarr store. A wide table is streamed, so it may exceed memory.
+    """Convert a table to a Zarr store. It is streamed, so it may exceed memory.
 
     The table is read on this machine, or with --detach on a worker.
 

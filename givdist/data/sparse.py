@@ -19,6 +19,9 @@ LAYOUT_COORDS = ("first_cell", "column_position")
 LAYOUT_ATTRS = ("absent", "extent")
 MAX_SIDE = 2**31 - 1
 
+# Rows, columns, lo and hi.
+Records = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+
 
 def from_triplets(
     row: Any, column: Any, lo: Any, hi: Any = None, shape: tuple[int, int] | None = None
@@ -83,16 +86,21 @@ def from_records(
     starts = np.searchsorted(row, np.arange(shape[0] + 1, dtype=np.int32))
     data = xr.Dataset(
         {name: ("cell", a) for name, a in zip(RECORDS, (lo, hi, mask, row, column), strict=True)},
-        {"row": label_index(rows), "column": label_index(columns), **layout_coords(starts, shape)},
-        {"absent": "missing", "extent": [*shape, len(lo)]},
+        {"row": label_index(rows), "column": label_index(columns)},
     )
+    data = with_layout(data, starts)
     with naming_cells(data):
         Block(shape, (0, 0), lo, hi, mask, starts, column).check()
     return data
 
 
-def layout_coords(starts: np.ndarray, shape: tuple[int, int]) -> dict[str, Any]:
-    return {"first_cell": ("row", starts[:-1]), "column_position": ("column", np.arange(shape[1]))}
+def with_layout(data: xr.Dataset, starts: np.ndarray) -> xr.Dataset:
+    """`data`, with the coordinates and attributes that tie sorted records to its labels."""
+    positions = np.arange(data.sizes["column"])
+    data = data.assign_coords(
+        first_cell=("row", starts[:-1]), column_position=("column", positions)
+    )
+    return data.assign_attrs(absent="missing", extent=[*shape_of(data), int(starts[-1])])
 
 
 def is_sparse(data: xr.Dataset) -> bool:

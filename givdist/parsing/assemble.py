@@ -22,13 +22,13 @@ import pyarrow.compute as pc
 import xarray as xr
 
 from givdist.data.matrix import DIMS
-from givdist.data.sparse import RECORDS, from_records
+from givdist.data.sparse import LAYOUT_COORDS, RECORDS, Records, from_records
 from givdist.errors import InputError
 from givdist.parsing.grid import Band
 from givdist.parsing.reader import TableReader
 
 # Names that a matrix or its completion uses, which a label column must not take.
-_RESERVED = {*DIMS, *RECORDS, "cell", "first_cell", "column_position"}
+_RESERVED = {*DIMS, *RECORDS, *LAYOUT_COORDS, "cell"}
 _RESERVED |= {"value", "std", "lower", "upper", "mean"}
 
 
@@ -66,34 +66,55 @@ def wide_matrix(reader: TableReader) -> xr.Dataset:
     return data
 
 
+class LongTable:
+    """A table of records. Only its distinct labels are held."""
+
+    def __init__(self, reader: TableReader) -> None:
+        self._reader = reader
+        self._rows, self._columns = (_Keys(reader, key) for key in reader.layout.keys)
+        # A column is carried if it has one value for each row, as a sample's date or place has.
+        self._carried = {at: pa.array([], pa.large_string()) for at in reader.others}
+
+    def records(self) -> Iterator[Records]:
+        reader, carried = self._reader, self._carried
+        for bounds in reader.read():
+            band, known = bounds.band, len(self._rows.labels)
+            row = self._rows.positions(band)
+            positions, firsts = np.unique(row, return_index=True)
+            for at in list(carried):
+                texts = band.as_typed(at)
+                carried[at] = pa.concat_arrays(
+                    [carried[at], texts.take(firsts[positions >= known])]
+                )
+                if not carried[at].take(row).equals(texts):
+                    del carried[at]
+            dtype = _float_type(band, reader.columns)
+            yield (
+                row,
+                self._columns.positions(band),
+                bounds.lo[0].astype(dtype),
+                bounds.hi[0].astype(dtype),
+            )
+
+    def labels(self) -> xr.Dataset:
+        """The coordinates and attributes, which are known once the records have been read."""
+        reader, carried = self._reader, self._carried
+        description = _describe(reader, list(carried))
+        description["unused"] = [
+            str(reader.layout.names[a]) for a in reader.others if a not in carried
+        ]
+        coords: dict[str, Any] = {"row": self._rows.index(), "column": self._columns.index()}
+        for at, name in _coord_names(reader, list(carried)).items():
+            coords[name] = ("row", carried[at].to_numpy(zero_copy_only=False))
+        return xr.Dataset(coords=coords, attrs={"table": description})
+
+
 def long_matrix(reader: TableReader) -> xr.Dataset:
-    """The sparse matrix of a table of records. Only numbers and distinct labels are held."""
-    rows, columns = (_Keys(reader, key) for key in reader.layout.keys)
-    # A column is carried if it has one value for each row, as a sample's date or place has.
-    carried = {at: pa.array([], pa.large_string()) for at in reader.others}
-    parts: list[list[np.ndarray]] = [[], [], [], []]
-    for bounds in reader.read():
-        band, known = bounds.band, len(rows.labels)
-        row = rows.positions(band)
-        positions, firsts = np.unique(row, return_index=True)
-        for at in list(carried):
-            texts = band.as_typed(at)
-            carried[at] = pa.concat_arrays([carried[at], texts.take(firsts[positions >= known])])
-            if not carried[at].take(row).equals(texts):
-                del carried[at]
-        dtype = _float_type(band, reader.columns)
-        lo, hi = bounds.lo[0].astype(dtype), bounds.hi[0].astype(dtype)
-        for part, values in zip(parts, (row, columns.positions(band), lo, hi), strict=True):
-            part.append(values)
-    row, column, lo, hi = (np.concatenate(parts.pop(0)) for _ in range(4))
-    data = from_records(row, column, lo, hi, rows.index(), columns.index())
-    description = _describe(reader, list(carried))
-    description["unused"] = [str(reader.layout.names[a]) for a in reader.others if a not in carried]
-    labels = {
-        name: ("row", carried[at].to_numpy(zero_copy_only=False))
-        for at, name in _coord_names(reader, list(carried)).items()
-    }
-    return data.assign_coords(labels).assign_attrs(table=description)
+    table = LongTable(reader)
+    row, column, lo, hi = (np.concatenate(same) for same in zip(*table.records(), strict=True))
+    labels = table.labels()
+    data = from_records(row, column, lo, hi, labels.get_index("row"), labels.get_index("column"))
+    return data.assign_coords(labels.coords).assign_attrs(labels.attrs)
 
 
 class _Keys:

@@ -4,14 +4,17 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from givdist.parsing.assemble import wide_pieces
+from givdist.data.sparse import Records
+from givdist.parsing.assemble import LongTable, wide_pieces
 from givdist.parsing.options import TableOptions
 from givdist.parsing.reader import TableReader
 from givdist.parsing.table import read_table
 from givdist.store.location import Location
 from givdist.store.matrix import write_pieces
+from givdist.store.records import write_records
 from givdist.store.staging import check_output
 
 
@@ -26,14 +29,18 @@ class Converted:
     gaps: int = 0
     table: dict[str, Any] = field(default_factory=dict)
 
-    def count(self, piece: xr.Dataset) -> xr.Dataset:
-        mask = piece["mask"].values
-        exact = int((piece["lo"].values == piece["hi"].values).sum())
+    def count(self, lo: np.ndarray, hi: np.ndarray) -> None:
+        exact, gaps = int((lo == hi).sum()), int(np.isnan(lo).sum())
+        self.exact += exact
+        self.intervals += lo.size - exact - gaps
+        self.gaps += gaps
+
+    def note(self, piece: xr.Dataset) -> xr.Dataset:
+        """Add a band of rows, with its cells if it has any."""
+        if "lo" in piece:
+            self.count(piece["lo"].values, piece["hi"].values)
         self.rows += piece.sizes["row"]
         self.columns, self.table = piece.sizes["column"], piece.attrs["table"]
-        self.exact += exact
-        self.intervals += int(mask.sum()) - exact
-        self.gaps += int((~mask).sum())
         return piece
 
 
@@ -47,20 +54,30 @@ def convert_table(
 ) -> Converted:
     """Write a table to a store, and `report` each stage with its rows done and its rows in all.
 
-    `write_whole` stores a long or transposed table, whose rows are known only at its end.
+    `write_whole` stores a transposed table, whose rows are known only at its end.
     """
     settings, converted = TableOptions.checked(options), Converted()
     check_output(store, overwrite, group=True)
     report("Reading", 0, None)
-    if settings.is_long or settings.transpose:
-        write_whole(converted.count(read_table(source, **options)), store, overwrite)
+    if settings.transpose and not settings.is_long:
+        write_whole(converted.note(read_table(source, **options)), store, overwrite)
         return converted
     reader = TableReader(source, settings)
 
     def pieces() -> Iterator[xr.Dataset]:
         for piece in wide_pieces(reader):
-            yield converted.count(piece)
+            yield converted.note(piece)
             report("Writing", converted.rows, reader.height)
 
-    write_pieces(pieces(), store, overwrite)
+    def records(table: LongTable) -> Iterator[Records]:
+        for batch in table.records():
+            converted.count(*batch[2:])
+            yield batch
+            report("Writing", converted.exact + converted.intervals + converted.gaps, reader.height)
+
+    if settings.is_long:
+        table = LongTable(reader)
+        write_records(records(table), lambda: converted.note(table.labels()), store, overwrite)
+    else:
+        write_pieces(pieces(), store, overwrite)
     return converted

@@ -47,13 +47,13 @@ def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
 
 
 @contextmanager
-def reaching(url: str, action: str) -> Iterator[None]:
+def reaching(url: str, action: str, only: type[Exception] = Exception) -> Iterator[None]:
     """Turn a failure of the disk, the network or a chunk's checksum into one plain error."""
     try:
         yield
     except (GivdistError, MemoryError):
         raise
-    except Exception as error:  # each file system and codec has its own family of exceptions
+    except only as error:  # each file system and codec has its own family of exceptions
         cause = str(getattr(error, "strerror", None) or error).rstrip(".")
         if is_remote(url) and isinstance(error, PermissionError):
             cause = "access was refused. Check the credentials of the client and of each worker"

@@ -43,11 +43,8 @@ def staged_file(location: Location, overwrite: bool) -> Iterator[str]:
         staging = TemporaryDirectory(prefix=".givdist-", dir=folder)
     with staging:
         draft = os.path.join(staging.name, os.path.basename(url))
-        try:
+        with reaching(url, "write", only=OSError):
             yield draft
-        except OSError:
-            with reaching(url, "write"):
-                raise
         with reaching(url, "write"):
             if is_remote(url):
                 system, path = filesystem(url)

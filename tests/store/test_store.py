@@ -6,11 +6,14 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from hypothesis import given
+from hypothesis import strategies as st
 
 import givdist
 from benchmarks.workloads import planted
 from givdist import InputError, StoreError
 from givdist.store import arrays
+from givdist.store.records import write_records
 from tests.servers import GIVDIST, need, running
 
 LO, HI, MASK = planted(50, 12, 2).bounds
@@ -178,3 +181,17 @@ def test_a_url_with_a_secret_is_refused_without_being_repeated(url):
     with pytest.raises(InputError, match="password or a query") as caught:
         givdist.open_store(url)
     assert "hunter2" not in str(caught.value)
+
+
+@given(st.integers(0, 999), st.integers(1, 700), st.integers(1, 60))
+def test_records_sorted_on_disk_are_those_sorted_in_memory(tmp_path, seed, count, height):
+    rng = np.random.default_rng(seed)
+    row = pd.factorize(rng.integers(0, height, count))[0].astype(np.int32)
+    lo = np.where(rng.random(count) < 0.1, np.nan, rng.random(count))
+    records = (row, rng.integers(0, 5, count, np.int32), lo, lo + rng.integers(0, 2, count))
+    expected = givdist.from_triplets(*records, shape=(row.max() + 1, 5))
+    batches = ([array[at : at + 90] for array in records] for at in range(0, count, 90))
+    labels = xr.Dataset(coords={dim: expected[dim].values for dim in ("row", "column")})
+    write_records(batches, lambda: labels, tmp_path / "x.zarr", overwrite=True)
+    xr.testing.assert_identical(givdist.open_store(tmp_path / "x.zarr").compute(), expected)
+    assert not list(tmp_path.glob("x.zarr/tmp*"))
