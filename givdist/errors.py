@@ -25,6 +25,6 @@ class JobError(GivdistError):
 
 def name_some(labels: Iterable[object], most: int = 8) -> str:
     """Labels for a message: the first few, quoted so that control characters stay text."""
-    names = [repr(str(label)) for label in labels]
+    names = [repr(text if len(text) <= 48 else f"{text[:45]}...") for text in map(str, labels)]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -9,7 +9,7 @@ from givdist.data.survey import Survey
 from givdist.errors import name_some
 
 HEAVY_SKEW = 2.0
-MOSTLY_INTERVALS = 0.9
+MOSTLY_BEYOND = 0.9
 
 
 def cell_counts(data: xr.Dataset, survey: Survey) -> str:
@@ -24,12 +24,12 @@ def cell_counts(data: xr.Dataset, survey: Survey) -> str:
 
 def data_notes(data: xr.Dataset, survey: Survey, scaling: Scaling) -> list[str]:
     columns, seen = data.get_index("column"), survey.observed > 0
-    thin = seen & (survey.exact <= (1 - MOSTLY_INTERVALS) * survey.observed)
+    thin = seen & (survey.one_sided >= MOSTLY_BEYOND * survey.observed)
     named = {
         "Left out, having no observed cell": columns[~seen],
         "Left out, as labels and not data": data.attrs.get("table", {}).get("carried", []),
         "Left out, as they vary within a row": data.attrs.get("table", {}).get("unused", []),
-        "Nine tenths intervals or more, so their estimates rest on little": columns[thin],
+        "Nine tenths or more beyond a limit, so their estimates rest on little": columns[thin],
     }
     notes = [f"{what}: {name_some(names)}." for what, names in named.items() if len(names)]
     if floored := int((seen & (scaling.floor == 0)).sum()):

@@ -60,6 +60,10 @@ class Survey:
         return self.counts[2] == 0
 
     @property
+    def one_sided(self) -> np.ndarray:
+        return self.counts[5]
+
+    @property
     def has_logs(self) -> bool:
         """Whether every cell reaches above zero."""
         return not self.counts[4].any()

@@ -34,10 +34,10 @@ def _point(lo: Any, hi: Any) -> Any:
 def count_kinds(
     lo: np.ndarray, hi: np.ndarray, mask: np.ndarray, starts: np.ndarray, columns: Any, width: int
 ) -> tuple[np.ndarray, ...]:
-    """By column, the cells that are observed, exact, negative, unbounded, and not above zero."""
+    """By column, the cells that are observed, exact, negative, unbounded, not positive, open."""
     observed, exact = np.zeros(width, np.int32), np.zeros(width, np.int32)
     negative, unbounded = np.zeros(width, np.int32), np.zeros(width, np.int32)
-    logless = np.zeros(width, np.int32)
+    logless, open_ended = np.zeros(width, np.int32), np.zeros(width, np.int32)
     for i in range(len(starts) - 1):
         start, stop = starts[i], starts[i + 1]
         los, his, seen = lo[start:stop], hi[start:stop], mask[start:stop]
@@ -49,7 +49,8 @@ def count_kinds(
             negative[j] += seen[n] & ((open_below & (high <= 0)) | (~open_below & (low < 0)))
             unbounded[j] += seen[n] & open_below & (high == np.inf)
             logless[j] += seen[n] & (high <= 0)
-    return observed, exact, negative, unbounded, logless
+            open_ended[j] += seen[n] & (open_below ^ (high == np.inf))
+    return observed, exact, negative, unbounded, logless, open_ended
 
 
 @kernel

@@ -81,9 +81,9 @@ def search_rank(
 
     if ranks is not None:
         return score(ranks)
-    limit = max(
-        1, min(MOST_AUTO_RANK, trial.train.sizes["row"] - 1, trial.train.sizes["column"] - 1)
-    )
+    # Past two thirds of the shorter side, a factorisation only restates the table.
+    shorter = min(trial.train.sizes["row"], trial.train.sizes["column"])
+    limit = max(1, min(MOST_AUTO_RANK, 2 * shorter // 3))
     selection = score({1, min(6, limit)})
     # Double the rank while a fit has use for all its components.
     while (top := max(found)) < limit and found[top][1] >= top and selection.best == top:

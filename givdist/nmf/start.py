@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from scipy import linalg
 
 from givdist.data.scaling import Scaling
 from givdist.data.survey import Survey
@@ -180,8 +181,14 @@ def _factorise(left: np.ndarray, right: np.ndarray, form: Form, seed: int) -> tu
     """Non-negative factors of `left @ right.T`, by alternating coordinate descent."""
     columns = RandomRows(len(right), np.ones(form.rank), 1.0, seed + 1)[:].T.copy()
     rows = np.zeros((form.rank, len(left)))
-    size = np.sqrt(np.vdot(left.T @ left, right.T @ right) / (len(left) * len(right))) or 1.0
-    if not form.intercept:
+    if form.intercept:
+        # Free rows leave the components free to mix, so start each from one column of its own.
+        leading = right[:, : form.rank]
+        anchors = linalg.qr(leading.T, mode="r", pivoting=True)[1][: leading.shape[1]]
+        own = np.maximum(leading @ np.linalg.pinv(leading[anchors], 1e-6), 0).T
+        columns[: len(own)] = own + 1e-2 * columns[: len(own)]
+    else:
+        size = np.sqrt(np.vdot(left.T @ left, right.T @ right) / (len(left) * len(right))) or 1.0
         rows = RandomRows(len(left), np.ones(form.rank), 1.0, seed)[:].T.copy() * size / form.rank
     for _ in range(HALS_ROUNDS):
         _descend(rows, (columns @ right) @ left.T, columns @ columns.T, form.row_bounds[0])

@@ -73,6 +73,14 @@ def test_a_constant_column_takes_no_component():
     np.testing.assert_allclose(completed["value"], values, rtol=1e-3)
 
 
+def test_log_scale_components_are_the_separate_sources():
+    rng = np.random.default_rng(0)
+    sources = np.kron(np.diag([1.0, 0.8, 0.6]), np.ones(5))
+    logs = rng.normal(size=(2000, 3)) @ sources + rng.normal(0, 0.1, (2000, 15)) + np.arange(15)
+    model = givdist.IntervalNMF(3, scale="log").fit(np.exp(logs))
+    np.testing.assert_allclose(model.components_, sources, atol=0.06)
+
+
 def test_mixed_units_cost_no_accuracy():
     case = planted(150, 60, 4, dtype=np.float64)
     factor = 10.0 ** np.random.default_rng(0).integers(-4, 5, 60)
