@@ -1,6 +1,7 @@
 """Running graphs on a `distributed` cluster, and what can go wrong there."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
@@ -57,6 +58,17 @@ def check_workers(client: distributed.Client) -> None:
         client.wait_for_workers(1, timeout=wait)
     except TimeoutError:
         raise ClusterError(f"The cluster has had no worker for {wait:g} s. Start one.") from None
+
+    # First, because code sent from another version of Python crashes the worker that runs it.
+    ours = "{}.{}".format(*sys.version_info)
+    reported: Any = client.get_versions()
+    for worker, versions in reported["workers"].items():
+        theirs = ".".join(versions["host"]["python"].split(".")[:2])
+        if theirs != ours:
+            raise ClusterError(
+                f"The worker at {worker} has Python {theirs}, but this client has Python {ours}. "
+                "Use the same version on both."
+            )
 
     # Nested, so that it is sent as code and runs where givdist is missing.
     def installed_version() -> str:
