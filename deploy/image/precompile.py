@@ -24,11 +24,11 @@ def observe_uses() -> list[Use]:
 
     exercise()
     return [
-        (module.__name__, name, types)
-        for module in list(sys.modules.values())
-        if module.__name__.startswith("givdist.")
-        for name, kernel in vars(module).items()
-        if is_jitted(kernel) and kernel.stats.cache_path and kernel.__module__ == module.__name__
+        (module, name, types)
+        for module in list(sys.modules)
+        if module.startswith("givdist.")
+        for name, kernel in vars(sys.modules[module]).items()
+        if is_jitted(kernel) and kernel.stats.cache_path and kernel.__module__ == module
         for types in kernel.signatures
     ]
 

@@ -38,6 +38,10 @@ def factorise(data: xr.Dataset | Path) -> None:
     givdist.select_rank(data, [1, 2], max_iter=3, random_state=0)
 
 
+def impute(data: xr.Dataset) -> None:
+    givdist.NeuralImputer(random_state=0).fit(data).complete(data).compute()
+
+
 def exercise() -> None:
     with TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
@@ -48,6 +52,8 @@ def exercise() -> None:
             givdist.write_store(data, store)
             with dask.config.set({"givdist.block-shape": (32, 8)}):
                 factorise(store)
+        for dtype in (np.float32, np.float64):
+            impute(tables(dtype)[0])
 
 
 if __name__ == "__main__":
