@@ -21,13 +21,16 @@ from givdist.store.arrays import chunk_shape
 class LazyGrid:
     """Builds lazy results on one set of blocks, so that computing them reads each block once.
 
-    Results by cell are chunked as a store is, so writing them needs no rechunking.
+    Results by cell are chunked as a store is, so writing them needs no rechunking. Work that
+    is heavy for each row can ask for chunks of `most_rows` instead.
     """
 
-    def __init__(self, data: xr.Dataset, executor: Executor, cost: Cost) -> None:
+    def __init__(
+        self, data: xr.Dataset, executor: Executor, cost: Cost, most_rows: int | None = None
+    ) -> None:
         forced = dask.config.get("givdist.block-shape", None)
         rows, columns = forced or chunk_shape(shape_of(data))
-        self._chunk = (rows, columns)
+        self._chunk = (min(rows, most_rows or rows), columns)
         self.grid = Grid(data, executor, cost, unit=self._chunk, lazy=True)
         self._graph = self.grid.graph()
         self._blocks = {

@@ -26,6 +26,8 @@ class Cost:
     per_column: int = 8
     per_cell: int = 0
     whole_rows: bool = False
+    # The time that a row takes beside its cells, in dense cells. This default suits a small solve.
+    row_work: int = 50
 
 
 @dataclass(frozen=True)
@@ -92,8 +94,8 @@ def plan_blocks(layout: Layout, cost: Cost, resources: Resources) -> Plan:
 
     read_cells = layout.cells if layout.starts is not None else height * width
     load = max((read_cells * cell_bytes + height * row_bytes) / budget, read_cells / MOST_CELLS)
-    # A sparse cell costs about as much time as ten dense ones, and a row's solve as fifty.
-    work = read_cells * (1 if layout.starts is None else 10) + 50 * height
+    # A sparse cell costs about as much time as ten dense ones.
+    work = read_cells * (1 if layout.starts is None else 10) + cost.row_work * height
     count = max(math.ceil(load), min(resources.threads // len(strips), work // LEAST_CELLS), 1)
     if count > resources.threads:
         count = _round_up(count, resources.threads)
