@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from givdist import plots
     from givdist.data.matrix import from_bounds
     from givdist.data.sparse import from_sparse, from_triplets
+    from givdist.impute.estimators import NeuralImputer, PCAImputer, TSRImputer, VBPCAImputer
     from givdist.jobs.job import get_job, list_jobs, submit
     from givdist.models import load_model
     from givdist.nmf.estimator import IntervalNMF, select_rank
@@ -23,6 +24,10 @@ if TYPE_CHECKING:
 _HOMES = {
     "IntervalNMF": "nmf.estimator",
     "export_factors": "report.factors",
+    "NeuralImputer": "impute.estimators",
+    "PCAImputer": "impute.estimators",
+    "TSRImputer": "impute.estimators",
+    "VBPCAImputer": "impute.estimators",
     "from_bounds": "data.matrix",
     "from_sparse": "data.sparse",
     "from_triplets": "data.sparse",
@@ -44,7 +49,11 @@ __all__ = [
     "InputError",
     "IntervalNMF",
     "JobError",
+    "NeuralImputer",
+    "PCAImputer",
     "StoreError",
+    "TSRImputer",
+    "VBPCAImputer",
     "__version__",
     "export_factors",
     "from_bounds",

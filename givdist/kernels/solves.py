@@ -69,7 +69,7 @@ def second_moments(factors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
 
 
 @inlined
-def _at(i: int, j: int) -> int:
+def packed_at(i: int, j: int) -> int:
     return (i * (i + 1) >> 1) + j if j <= i else (j * (j + 1) >> 1) + i
 
 
@@ -90,14 +90,14 @@ def _from_lanes(lanes: np.ndarray, first: int, target: np.ndarray) -> None:
 
 
 @kernel
-def _factorise(hessian: np.ndarray, free: np.ndarray, jitter: float, root: np.ndarray) -> None:
+def factorise(hessian: np.ndarray, free: np.ndarray, jitter: float, root: np.ndarray) -> None:
     """The Cholesky factor among the `free` variables, with its diagonal inverted."""
     for i in range(len(free)):
-        row, is_free = _at(i, 0), load(free, i)
+        row, is_free = packed_at(i, 0), load(free, i)
         diagonal = load(hessian, row + i)
         pivot = diagonal
         for j in range(i):
-            other = _at(j, 0)
+            other = packed_at(j, 0)
             entry = load(hessian, row + j)
             for m in range(j):
                 entry -= load(root, row + m) * load(root, other + m)
@@ -108,28 +108,28 @@ def _factorise(hessian: np.ndarray, free: np.ndarray, jitter: float, root: np.nd
 
 
 @kernel
-def _invert(root: np.ndarray, size: int, out: np.ndarray) -> None:
+def invert(root: np.ndarray, size: int, out: np.ndarray) -> None:
     """The inverse of a matrix from its Cholesky factor, which is used up."""
     for i in range(size):
-        row = _at(i, 0)
+        row = packed_at(i, 0)
         for j in range(i):
-            total = load(root, row + j) * load(root, _at(j, j))
+            total = load(root, row + j) * load(root, packed_at(j, j))
             for m in range(j + 1, i):
-                total += load(root, row + m) * load(root, _at(m, 0) + j)
+                total += load(root, row + m) * load(root, packed_at(m, 0) + j)
             store(root, row + j, 0.0 - total * load(root, row + i))
     for i in range(size):
         for j in range(i + 1):
-            total = load(root, _at(i, i)) * load(root, _at(i, 0) + j)
+            total = load(root, packed_at(i, i)) * load(root, packed_at(i, 0) + j)
             for m in range(i + 1, size):
-                total += load(root, _at(m, 0) + i) * load(root, _at(m, 0) + j)
-            store(out, _at(i, 0) + j, total)
+                total += load(root, packed_at(m, 0) + i) * load(root, packed_at(m, 0) + j)
+            store(out, packed_at(i, 0) + j, total)
 
 
 @inlined
 def _row_times(matrix: np.ndarray, i: int, vector: np.ndarray) -> Any:
-    total = load(matrix, _at(i, 0)) * load(vector, 0)
+    total = load(matrix, packed_at(i, 0)) * load(vector, 0)
     for j in range(1, len(vector)):
-        total += load(matrix, _at(i, j)) * load(vector, j)
+        total += load(matrix, packed_at(i, j)) * load(vector, j)
     return total
 
 
@@ -151,19 +151,19 @@ def _bounded_step(
     for i in range(size):
         store(free, i, larger(less(load(room, i), 0.0), less(0.0, load(slope, i))))
     for exchange in range(_FULL_EXCHANGES + 8 * size):
-        _factorise(hessian, free, jitter, root)
+        factorise(hessian, free, jitter, root)
         for i in range(size):
             store(step, i, load(room, i) * (1.0 - load(free, i)))
         for i in range(size):
             total = load(slope, i) - _row_times(hessian, i, step)
             for j in range(i):
-                total -= load(root, _at(i, 0) + j) * load(solved, j)
-            store(solved, i, total * load(root, _at(i, i)))
+                total -= load(root, packed_at(i, 0) + j) * load(solved, j)
+            store(solved, i, total * load(root, packed_at(i, i)))
         for i in range(size - 1, -1, -1):
             total = load(solved, i)
             for j in range(i + 1, size):
-                total -= load(root, _at(j, 0) + i) * load(solved, j)
-            store(solved, i, total * load(root, _at(i, i)))
+                total -= load(root, packed_at(j, 0) + i) * load(solved, j)
+            store(solved, i, total * load(root, packed_at(i, i)))
             store(step, i, load(step, i) + load(solved, i))
         exchanged = less(0.0, 0.0)
         for i in range(size):
@@ -211,18 +211,18 @@ def newton_steps(
         _to_lanes(factors, first, x)
         ridge = less(0.0, 0.0) + 1e-100
         for i in range(size):
-            ridge += load(hessian, _at(i, i)) * (1e-3 / size)
+            ridge += load(hessian, packed_at(i, i)) * (1e-3 / size)
         for i in range(size):
             total = load(slope, i)
             if uncertain:
                 total -= _row_times(spread, i, x)
             for j in range(size):
-                total -= prior_precision[_at(i, j)] * (load(x, j) - prior_mean[j])
+                total -= prior_precision[packed_at(i, j)] * (load(x, j) - prior_mean[j])
             store(slope, i, total)
             store(room, i, larger(lower[i] - load(x, i), -1e100))
             # Rounding in the sums must not make H indefinite. This leaves the optimum in place.
-            diagonal = load(hessian, _at(i, i))
-            store(hessian, _at(i, i), diagonal + jitter * (diagonal + ridge))
+            diagonal = load(hessian, packed_at(i, i))
+            store(hessian, packed_at(i, i), diagonal + jitter * (diagonal + ridge))
         for entry in range(packed):
             store(hessian, entry, load(hessian, entry) + prior_precision[entry])
         _bounded_step(hessian, slope, room, jitter, root, work)
@@ -231,12 +231,12 @@ def newton_steps(
             store(room, i, 1.0)
         _from_lanes(slope, first, moved)
         if uncertain:
-            _factorise(hessian, room, jitter, root)
+            factorise(hessian, room, jitter, root)
             own = log_det[first : first + LANES]
             for i in range(size):
-                pivots = root[_at(i, i)]
+                pivots = root[packed_at(i, i)]
                 for lane in range(len(own)):
                     own[lane] -= 2 * log(pivots[lane])
-            _invert(root, size, hessian)
+            invert(root, size, hessian)
             _from_lanes(hessian, first, covariance)
     return moved, log_det

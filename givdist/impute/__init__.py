@@ -1,0 +1,1 @@
+"""Imputers: the leave-one-out networks, and the linear methods that they are compared with."""

@@ -1,0 +1,133 @@
+"""Low-rank models: iterative PCA, and variational Bayesian PCA (Ilin and Raiko, 2010)."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import count
+
+import numpy as np
+
+from givdist.impute.cells import Rows
+from givdist.impute.prediction import Normals
+
+LEAST_NOISE = 1e-12
+# Each row and each column has a matrix of rank by rank. This bounds their numbers, together.
+MOST_MATRIX_CELLS = 2**23
+# VBPCA learns its prior only after this many sweeps, or it would drop weak components too soon.
+BROAD_SWEEPS = 5
+
+
+@dataclass(frozen=True)
+class Factors:
+    """A row is `mean + loadings @ scores + noise`, where the scores are standard normal.
+
+    `doubt` is the variance of each loading, and `noise` that of each column.
+    """
+
+    mean: np.ndarray
+    loadings: np.ndarray
+    doubt: np.ndarray
+    noise: np.ndarray
+
+    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+        moments = _outer(self.loadings) + self.doubt[:, :, None] * np.eye(self.doubt.shape[1])
+        scores, covariance = _posterior(
+            rows.known / self.noise, rows.values - self.mean, self.loadings, moments, 1.0
+        )
+        variance = self.noise + _flat(covariance) @ _flat(moments).T + scores**2 @ self.doubt.T
+        return self.mean + scores @ self.loadings.T, variance
+
+
+def most_components(shape: tuple[int, ...], limit: int) -> int:
+    """The highest rank worth trying on a table of that shape."""
+    return max(1, min(limit, min(shape) - 1, int(np.sqrt(MOST_MATRIX_CELLS / sum(shape)))))
+
+
+def principal_axes(centred: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarray]:
+    """Up to `rank` leading axes, as columns, and the variances along all axes."""
+    height, width = centred.shape
+    squares, axes = np.linalg.eigh(centred.T @ centred if height >= width else centred @ centred.T)
+    squares, axes = squares[::-1].clip(0), axes[:, ::-1][:, :rank]
+    if height < width:
+        axes = np.linalg.qr(centred.T @ axes)[0]
+    return axes, squares / height
+
+
+def pca_sweeps(rows: Rows, rank: int, tolerance: float) -> Iterator[Factors]:
+    """Refill the gaps from the SVD, with each singular value `s` shrunk to `(s² - σ²) / s`."""
+    filled, gaps = rows.values, ~rows.known
+    while True:
+        mean = filled.mean(0)
+        axes, variances = principal_axes(filled - mean, rank)
+        kept, rest = np.split(variances, [axes.shape[1]])
+        noise = max((rest.mean() if len(rest) else 0) + rows.spread.mean(), LEAST_NOISE)
+        signal = (kept - noise).clip(0)
+        # For a single row, the refilling converges to what this model predicts.
+        yield Factors(mean, axes * np.sqrt(signal), 0 * axes, np.full(len(mean), noise))
+        fitted = mean + ((filled - mean) @ axes * (signal / (signal + noise))) @ axes.T
+        last, filled = filled, np.where(gaps, fitted, filled)
+        if ((filled - last) ** 2).sum() <= tolerance * gaps.sum():
+            return
+
+
+def vbpca_sweeps(
+    rows: Rows, rank: int, tolerance: float, noise_by_column: bool = False
+) -> Iterator[Factors]:
+    """Update the posteriors of the scores, the means and the loadings, and then the variances."""
+    start = next(pca_sweeps(rows, rank, tolerance))
+    mean, loadings, noise = start.mean, start.loadings, start.noise
+    values, known, counts = rows.values, rows.known.astype(float), rows.known.sum(0)
+    moments, prior, last = _outer(loadings), np.full(loadings.shape[1], 1e3), 0.0
+    for sweep in count():
+        scores, score_doubt = _posterior(known / noise, values - mean, loadings, moments, 1.0)
+        # Moving to centred, white scores changes no fitted value, and saves hundreds of sweeps.
+        shift = scores.mean(0)
+        mean, scores = mean + loadings @ shift, scores - shift
+        turn = _whitening(scores.T @ scores / len(scores) + score_doubt.mean(0), moments.mean(0))
+        back = np.linalg.inv(turn)
+        scores, score_doubt = scores @ turn.T, turn @ score_doubt @ turn.T
+        if sweep >= BROAD_SWEEPS:
+            prior = np.diag(back.T @ moments.mean(0) @ back) + LEAST_NOISE
+        mean_doubt = noise / (counts + noise)
+        mean = (known * (values - scores @ (loadings @ back).T)).sum(0) / (counts + noise)
+        loadings, doubt = _posterior(
+            (known / noise).T, (values - mean).T, scores, _outer(scores) + score_doubt, 1 / prior
+        )
+        moments, fitted = _outer(loadings) + doubt, mean + scores @ loadings.T
+        unsure = _flat(score_doubt) @ _flat(moments).T + _flat(_outer(scores)) @ _flat(doubt).T
+        misfit = (known * (rows.squared_errors(fitted) + unsure + mean_doubt)).sum(0)
+        pooled = max(misfit.sum() / max(counts.sum(), 1), LEAST_NOISE)
+        noise = (misfit + pooled) / (counts + 1) if noise_by_column else np.full(len(mean), pooled)
+        yield Factors(mean, loadings, np.einsum("jkk->jk", doubt).copy(), noise)
+        # Against the noise, since spectra are fitted to a ten-thousandth of their spread.
+        if sweep > BROAD_SWEEPS and ((fitted - last) ** 2).mean() <= tolerance * pooled:
+            return
+        last = fitted
+
+
+def _posterior(
+    weights: np.ndarray,
+    centred: np.ndarray,
+    other: np.ndarray,
+    moments: np.ndarray,
+    prior_precision: np.ndarray | float,
+) -> Normals:
+    """The means and covariances of one side's factors, given the other side's and its moments."""
+    rank = other.shape[1]
+    precision = (weights @ _flat(moments)).reshape(-1, rank, rank) + np.eye(rank) * prior_precision
+    covariance = np.linalg.inv(precision)
+    return np.einsum("nij,nj->ni", covariance, (weights * centred) @ other), covariance
+
+
+def _whitening(score_moment: np.ndarray, loading_moment: np.ndarray) -> np.ndarray:
+    """The map of the scores that gives them unit covariance, and the loadings a diagonal one."""
+    root = np.linalg.cholesky(score_moment)
+    axes = np.linalg.eigh(root.T @ loading_moment @ root)[1][:, ::-1]
+    return axes.T @ np.linalg.inv(root)
+
+
+def _outer(vectors: np.ndarray) -> np.ndarray:
+    return vectors[:, :, None] * vectors[:, None, :]
+
+
+def _flat(matrices: np.ndarray) -> np.ndarray:
+    return matrices.reshape(len(matrices), -1)

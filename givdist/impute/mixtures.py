@@ -1,0 +1,122 @@
+"""Several mixtures of Student t distributions, coarse to fine, fitted side by side by EM.
+
+A mixture gives the expectation of any gaps from any known cells, so one fit serves every pattern.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from givdist.impute.cells import Rows
+from givdist.impute.prediction import Normals
+from givdist.kernels.lanes import LANES
+from givdist.kernels.mixtures import condition_mixtures
+from givdist.kernels.solves import packed_size, triangle, unpacking
+from givdist.runtime.graph import usable
+
+FREEDOM = 20.0
+# The first sweeps fit the single component alone, from whose fill the others start.
+LINEAR_SWEEPS, SWEEPS = 5, 14
+# A component's covariance is drawn toward its mixture's pooled one, as if by this many rows.
+POOLED_ROWS = 2.0
+# A component with fewer rows than this is dropped: its mean would be a copy of one of them.
+LEAST_ROWS = 1.5
+ISO = 0.3
+RIDGE = 1.0
+
+
+@dataclass(frozen=True)
+class Mixtures:
+    """Mixture `m` is the components `edges[m]:edges[m + 1]`. Arrays are by group of lanes."""
+
+    means: np.ndarray
+    precisions: np.ndarray
+    log_weights: np.ndarray
+    edges: np.ndarray
+
+    @classmethod
+    def of(
+        cls, means: np.ndarray, covariances: np.ndarray, counts: np.ndarray, edges: np.ndarray
+    ) -> Self:
+        roots = np.linalg.cholesky(covariances)
+        log_weights = np.log(counts) - np.log(np.einsum("cii->ci", roots)).sum(1)
+        packed = np.linalg.inv(covariances)[:, *triangle(means.shape[1])]
+        return cls(_by_lanes(means), _by_lanes(packed), _by_lanes(log_weights), edges)
+
+    def opinions(self, rows: Rows) -> Normals:
+        """Each mixture's mean and variance for every cell that is not known."""
+        moments = np.zeros((2, len(self.edges) - 1, *rows.values.shape))
+        self._condition(rows, moments, np.zeros((0, 0, LANES)))
+        return moments[0], moments[1] - moments[0] ** 2
+
+    def statistics(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """For each component: its share of the rows, and its sum of `(x - mean, 1)` squared."""
+        groups, width, _ = self.means.shape
+        sums = np.zeros((groups, packed_size(width + 1) + 1, LANES))
+        self._condition(rows, np.zeros((2, 0, 0, 0)), sums)
+        sums = sums.transpose(0, 2, 1).reshape(groups * LANES, -1)[: self.edges[-1]]
+        return sums[:, -1], sums[:, unpacking(width + 1)]
+
+    def _condition(self, rows: Rows, moments: np.ndarray, sums: np.ndarray) -> None:
+        arrays = (
+            rows.values,
+            rows.known,
+            self.means,
+            self.precisions,
+            self.log_weights,
+            self.edges,
+        )
+        condition_mixtures(*map(usable, arrays), FREEDOM, moments, sums)
+
+
+def mixture_sizes(height: int, width: int) -> tuple[int, ...]:
+    """The components of each mixture, in whole groups of lanes. Fine ones need many rows."""
+    sizes = (1, 3, 12)
+    if height >= 40 * width + 300:
+        return (*sizes, 48, 128)
+    return (*sizes, 48) if height >= 8 * width + 200 else (*sizes, 16)
+
+
+def fit_mixtures(rows: Rows, sizes: tuple[int, ...], rng: np.random.Generator) -> Mixtures:
+    height, width = rows.values.shape
+    state = (np.zeros((1, width)), np.eye(width)[None], np.ones(1))
+    edges = np.arange(2)
+    for _ in range(LINEAR_SWEEPS):
+        state = _improve(rows, *state, edges)
+    filled = np.where(rows.known, rows.values, Mixtures.of(*state, edges).opinions(rows)[0][0])
+    starts = [filled[rng.choice(height, size, replace=size > height)] for size in sizes[1:]]
+    edges = np.cumsum([0, *sizes])
+    covariances = np.tile(((1 - ISO) * state[1] + ISO * np.eye(width)) / 2, (edges[-1], 1, 1))
+    covariances[0] = state[1][0]
+    state = (np.vstack([state[0], *starts]), covariances, np.ones(edges[-1]))
+    for _ in range(SWEEPS):
+        state = _improve(rows, *state, edges)
+    return Mixtures.of(*state, edges)
+
+
+def _improve(
+    rows: Rows, means: np.ndarray, covariances: np.ndarray, counts: np.ndarray, edges: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """One sweep of EM."""
+    counts, sums = Mixtures.of(means, covariances, counts, edges).statistics(rows)
+    identity, weight = np.eye(means.shape[1]), sums[:, -1, -1:] + 1e-9
+    step = sums[:, -1, :-1] / weight
+    scatter = sums[:, :-1, :-1] - (weight * step)[:, :, None] * step[:, None, :]
+    scatter += counts[:, None, None] * np.diag(rows.spread.mean(0))
+    pooled = np.add.reduceat(scatter, edges[:-1]) / len(rows)
+    pooled += identity * (RIDGE * pooled / len(rows) + 1e-6 + len(rows) ** -3.0)
+    scatter += POOLED_ROWS * pooled.repeat(np.diff(edges), axis=0)
+    dropped = counts < LEAST_ROWS
+    return (
+        np.where(dropped[:, None], 0, means + step),
+        np.where(dropped[:, None, None], identity, scatter / (counts + POOLED_ROWS)[:, None, None]),
+        np.where(dropped, 1e-100, counts + 1),
+    )
+
+
+def _by_lanes(by_component: np.ndarray) -> np.ndarray:
+    """Components last, in groups. The last group is made up with repeats, which nothing reads."""
+    groups = -(-len(by_component) // LANES)
+    padded = np.resize(by_component, (groups, LANES, *by_component.shape[1:]))
+    return np.ascontiguousarray(np.moveaxis(padded, 1, -1))

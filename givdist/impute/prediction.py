@@ -1,0 +1,120 @@
+"""What all methods share: how an interval is estimated, and how ranges are calibrated."""
+
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+from scipy import special
+
+from givdist.impute.cells import FARTHEST, Cells, Rows
+from givdist.kernels.moments import truncated_moments
+
+# A row's intervals take turns to be missing, in at most this many groups, so its cost is bounded.
+TURNS = 4
+LEAST_VARIANCE = 1e-18
+CALIBRATED_LEVEL = 0.9
+# In calibrating a column, the other columns together count as this many of its cells.
+POOLED_WEIGHT = 40
+
+# The mean and the variance of each cell.
+Normals = tuple[np.ndarray, np.ndarray]
+
+
+class Predictor(Protocol):
+    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+        """Normals for the `wanted` cells, none of which is known. Other entries mean nothing.
+
+        `withheld` says that those cells may have been training targets, so that whatever was
+        trained on a row should not be asked about it.
+        """
+
+
+@dataclass(frozen=True)
+class Marginal:
+    """Each column on its own."""
+
+    mean: np.ndarray
+    variance: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Marginal":
+        counts = rows.known.sum(0)
+        mean = rows.values.sum(0) / counts.clip(1)
+        return cls(mean, ((rows.squared_errors(mean) * rows.known).sum(0) + 1) / (counts + 1))
+
+    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+        zeros = np.zeros(wanted.shape)
+        return zeros + self.mean, zeros + self.variance
+
+
+@dataclass(frozen=True)
+class Calibrated:
+    """A method, with each column's standard deviations multiplied by its `widening`."""
+
+    method: Any
+    widening: np.ndarray
+
+    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+        mean, variance = self.method.predict(rows, wanted, withheld)
+        return mean, variance * self.widening**2
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """What training gives: a predictor, and what it chose, in types that JSON can hold."""
+
+    predictor: Any
+    facts: dict[str, Any]
+
+
+def estimate_intervals(predictor: Predictor, cells: Cells) -> tuple[Rows, Normals]:
+    """The rows with each interval at its estimate, and the normals that those were cut from.
+
+    An interval is predicted as if it were missing, and its estimate is the mean of that normal
+    within it. The estimate is then an input for the row's other intervals, in two rounds.
+    """
+    rows, intervals = cells.exact_rows(), cells.intervals
+    mean, variance = rows.values.copy(), np.ones(intervals.shape)
+    turns = (np.cumsum(intervals, axis=1) - 1) % TURNS
+    for pending in (intervals, intervals & (intervals.sum(1, keepdims=True) > 1)):
+        for turn in range(TURNS):
+            now = pending & (turns == turn)
+            if not len(some := np.flatnonzero(now.any(1))):
+                break
+            found = predictor.predict(rows[some].without(now[some]), now[some], withheld=True)
+            mean[now], variance[now] = found[0][now[some]], found[1][now[some]].clip(LEAST_VARIANCE)
+            estimate, rows.spread[now], _ = truncated_moments(
+                mean[now], np.sqrt(variance[now]), cells.lo[now], cells.hi[now]
+            )
+            rows.values[now], rows.known[now] = estimate.clip(-FARTHEST, FARTHEST), True
+    return rows, (mean, variance)
+
+
+def predict_cells(predictor: Predictor, cells: Cells) -> tuple[Rows, Normals]:
+    """As `estimate_intervals`, and with a normal for every gap too."""
+    rows, (mean, variance) = estimate_intervals(predictor, cells)
+    gaps = ~rows.known
+    if len(some := np.flatnonzero(gaps.any(1))):
+        found = predictor.predict(rows[some], gaps[some], withheld=False)
+        mean[gaps], variance[gaps] = found[0][gaps[some]], found[1][gaps[some]].clip(LEAST_VARIANCE)
+    return rows, (mean, variance)
+
+
+def widening(rows: Rows, predicted: Normals, judged: np.ndarray) -> np.ndarray:
+    """By column, the factor on standard deviations that makes 90% ranges hold 90% of the cells.
+
+    The `judged` cells must have been `predicted` without being seen.
+    """
+    if not judged.any():
+        return np.ones(judged.shape[1])
+    misses = np.sqrt(rows.squared_errors(predicted[0]) / predicted[1].clip(LEAST_VARIANCE))
+    misses /= special.ndtri((1 + CALIBRATED_LEVEL) / 2)
+
+    def log_factor(some: np.ndarray) -> float:
+        return np.log(max(np.quantile(some, CALIBRATED_LEVEL, method="weibull"), 1e-3))
+
+    # A handful of cells says little, so the pooled factor is itself drawn toward 1.
+    pooled = log_factor(misses[judged]) * judged.sum() / (judged.sum() + 2)
+    counts = judged.sum(0)
+    own = [log_factor(misses[judged[:, j], j]) if n else 0 for j, n in enumerate(counts)]
+    return np.exp((counts * own + POOLED_WEIGHT * pooled) / (counts + POOLED_WEIGHT))

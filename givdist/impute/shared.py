@@ -1,0 +1,234 @@
+"""The default method: leave-one-out networks whose training is shared between rows.
+
+Rows fall into folds by their keys, and each fold has a member that never saw its rows. A member
+fills a row from its first stage, which gives a few opinions of each gap. A network for each column
+then corrects the linear opinion, and the opinions are blended by their left-out errors.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import linalg, optimize
+
+from givdist.impute.baselines import last_of
+from givdist.impute.cells import Rows
+from givdist.impute.factors import Factors, most_components, principal_axes, vbpca_sweeps
+from givdist.impute.mixtures import fit_mixtures, mixture_sizes
+from givdist.impute.network import Network, train
+from givdist.impute.prediction import Calibrated, Fitted, Normals, widening
+from givdist.kernels.hashing import uniform
+from givdist.runtime.executor import Executor
+
+FOLDS = 5
+# A wider table has a low-rank first stage in place of the mixtures.
+WIDEST_MIXTURES = 48
+LOW_RANK, LOW_RANK_SWEEPS = 40, 30
+# Known cells are hidden from their rows in at most this many turns.
+HIDING_TURNS = 16
+# A network's inputs are the filled row, compressed to at most this many principal axes.
+MOST_AXES = 10
+MOST_NETWORKS, MOST_CASES, MOST_STEPS = 64, 2000, 15
+# A network has about one weight to this many cases, within these numbers of hidden units.
+CASES_PER_WEIGHT, UNITS = 8, (2, 8)
+# In choosing a column's blend, all the columns together count as this many of its cells.
+POOLED_WEIGHT = 100
+BR = 0.03
+
+
+@dataclass(frozen=True)
+class LowRank:
+    """The first stage of a wide table, which has one opinion."""
+
+    factors: Factors
+
+    def opinions(self, rows: Rows) -> Normals:
+        mean, variance = self.factors.predict(rows, ~rows.known, withheld=False)
+        return mean[None], variance[None]
+
+
+@dataclass(frozen=True)
+class Member:
+    """A first stage, and by column a network's weights: zeros, if the column has none."""
+
+    stage: Any
+    weights: np.ndarray
+
+
+@dataclass(frozen=True)
+class SharedNetworks:
+    """`blend` is by opinion and column, with the networks' last."""
+
+    members: tuple[Member, ...]
+    axes: np.ndarray
+    units: int
+    blend: np.ndarray
+    seed: int
+
+    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+        mean, variance = np.zeros((2, *wanted.shape))
+        folds = _folds(rows, self.seed)
+        for fold, member in enumerate(self.members):
+            some = np.flatnonzero(folds == fold) if withheld else np.arange(len(rows))
+            at, columns = np.nonzero(wanted[some])
+            views = _Views.of(member.stage, rows[some], self.axes, at, columns)
+            corrections = np.zeros(len(at))
+            for j in np.intersect1d(columns, np.flatnonzero(self.blend[-1])):
+                own = columns == j
+                corrections[own] = _correction(member.weights[j], self.units, views.inputs(own))
+            found = views.blended(corrections, self.blend[:, columns])
+            share = 1 if withheld else 1 / len(self.members)
+            mean[some[at], columns] += share * found[0]
+            variance[some[at], columns] += share * found[1]
+        return mean, variance
+
+
+@dataclass(frozen=True)
+class _Views:
+    """What a first stage makes of some unknown cells, which run along the last axis."""
+
+    means: np.ndarray
+    variances: np.ndarray
+    scores: np.ndarray
+
+    @classmethod
+    def of(
+        cls, stage: Any, rows: Rows, axes: np.ndarray, at: np.ndarray, columns: np.ndarray
+    ) -> "_Views":
+        means, variances = stage.opinions(rows)
+        scores = np.where(rows.known, rows.values, means.mean(0)) @ axes
+        return cls(means[:, at, columns], variances[:, at, columns], scores[at].T)
+
+    def __getitem__(self, cells: np.ndarray) -> "_Views":
+        return _Views(self.means[:, cells], self.variances[:, cells], self.scores[:, cells])
+
+    def inputs(self, cells: np.ndarray) -> np.ndarray:
+        return np.vstack([self.scores[:, cells], self.means[0, cells]])
+
+    def opinions(self, corrections: np.ndarray) -> np.ndarray:
+        return np.vstack([self.means, self.means[0] + corrections])
+
+    def blended(self, corrections: np.ndarray, blend: np.ndarray) -> Normals:
+        means = self.opinions(corrections)
+        variances = np.vstack([self.variances, self.variances.mean(0)])
+        mean = (blend * means).sum(0)
+        return mean, (blend * (variances + (means - mean) ** 2)).sum(0)
+
+
+@dataclass(frozen=True)
+class _Job:
+    rows: Rows
+    axes: np.ndarray
+    units: int
+    regularization: str
+    seed: int
+
+
+def train_shared(
+    rows: Rows, units: int | None, regularization: str, seed: int, pool: Executor
+) -> Fitted:
+    width = rows.values.shape[1]
+    axes = _input_axes(rows)
+    if units is None:
+        cases = min(rows.known.sum() / width * (1 - 1 / FOLDS), MOST_CASES)
+        units = int(np.clip(cases / CASES_PER_WEIGHT / (axes.shape[1] + 3), *UNITS))
+    job = _Job(rows, axes, units, regularization, seed)
+    stages, places, parts = zip(
+        *pool.map(_first_stage, range(FOLDS), job, "Training the first stage"), strict=True
+    )
+    at, columns = np.hstack(places)
+    views = _Views(*(np.hstack([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+    targets, folds = rows.values[at, columns], _folds(rows, seed)[at]
+    by_column = np.split(np.argsort(columns, kind="stable"), np.cumsum(rows.known.sum(0))[:-1])
+
+    # Networks go to the columns that the linear opinion leaves the most to learn in.
+    missed = np.bincount(columns, (targets - views.means[0]) ** 2, width)
+    chosen = np.argsort(-missed / rows.known.sum(0).clip(1), kind="stable")[:MOST_NETWORKS]
+    cases_of = [by_column[j] for j in chosen]
+    tasks = [
+        (int(j), views.inputs(own), targets[own] - views.means[0, own], folds[own])
+        for j, own in zip(chosen, cases_of, strict=True)
+    ]
+    trained = pool.map(_train_column, tasks, replace(job, rows=rows[:0]), "Training the networks")
+    weights, corrections = np.zeros((FOLDS, width, trained[0][0].shape[1])), np.zeros(len(at))
+    for j, own, (found, left_out) in zip(chosen, cases_of, trained, strict=True):
+        weights[:, j], corrections[own] = found, left_out
+
+    errors = views.opinions(corrections) - targets
+    blend = _choose_blend([errors[:, own] for own in by_column])
+    mean, variance = np.zeros((2, *rows.values.shape))
+    mean[at, columns], variance[at, columns] = views.blended(corrections, blend[:, columns])
+    members = tuple(Member(*pair) for pair in zip(stages, weights, strict=True))
+    method = SharedNetworks(members, axes, units, blend, seed)
+    facts = {"hidden_units": units, "n_iter": 1}
+    return Fitted(Calibrated(method, widening(rows, (mean, variance), rows.known)), facts)
+
+
+def _folds(rows: Rows, seed: int) -> np.ndarray:
+    return (uniform(seed, rows.keys, -1) * FOLDS).astype(int)
+
+
+def _input_axes(rows: Rows) -> np.ndarray:
+    if rows.values.shape[1] <= MOST_AXES:
+        return np.eye(rows.values.shape[1])
+    axes, variances = principal_axes(rows.values, MOST_AXES)
+    return axes / np.sqrt(max(variances[: axes.shape[1]].mean(), 1e-6))
+
+
+def _first_stage(job: _Job, fold: int) -> tuple[Any, np.ndarray, _Views]:
+    """Fit without a fold, and then predict each of its known cells from the rest of its row."""
+    inside = _folds(job.rows, job.seed) == fold
+    rest, own = job.rows[~inside | inside.all()], job.rows[inside]
+    shape = rest.values.shape
+    if shape[1] <= WIDEST_MIXTURES:
+        rng = np.random.default_rng([job.seed, fold])
+        stage: Any = fit_mixtures(rest, mixture_sizes(*job.rows.values.shape), rng)
+    else:
+        sweeps = vbpca_sweeps(rest, most_components(shape, LOW_RANK), 1e-3, noise_by_column=True)
+        stage = LowRank(last_of(sweeps, LOW_RANK_SWEEPS)[1])
+    places, parts = [], []
+    for turn in range(min(HIDING_TURNS, shape[1])):
+        hidden = own.known & (np.arange(shape[1]) % HIDING_TURNS == turn)
+        at, columns = np.nonzero(hidden)
+        parts.append(_Views.of(stage, own.without(hidden), job.axes, at, columns))
+        places.append([np.flatnonzero(inside)[at], columns])
+    views = _Views(*(np.hstack([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+    return stage, np.hstack(places), views
+
+
+def _train_column(
+    job: _Job, task: tuple[int, np.ndarray, np.ndarray, np.ndarray]
+) -> tuple[np.ndarray, np.ndarray]:
+    """A column's network for each fold, and each case's correction by the one that left it out."""
+    column, inputs, residuals, folds = task
+    network = Network(len(inputs), job.units, 1)
+    weights, left_out = np.zeros((FOLDS, network.size)), np.zeros(len(folds))
+    for fold in range(FOLDS):
+        rng = np.random.default_rng([job.seed, fold, column])
+        cases = rng.permutation(np.flatnonzero(folds != fold))[:MOST_CASES]
+        if len(cases) < CASES_PER_WEIGHT or not (size := residuals[cases].std()):
+            continue
+        targets = residuals[None, cases] / size
+        trained = train(inputs[:, cases], targets, job.units, job.regularization, MOST_STEPS, rng)
+        weights[fold] = trained.weights
+        network.layers(weights[fold])[1][:] *= size
+        left_out[folds == fold] = _correction(weights[fold], job.units, inputs[:, folds == fold])
+    return weights, left_out
+
+
+def _correction(weights: np.ndarray, units: int, inputs: np.ndarray) -> np.ndarray:
+    return Network(len(inputs), units, 1).forward(weights, inputs)[0][0]
+
+
+def _choose_blend(errors: list[np.ndarray]) -> np.ndarray:
+    """By column, the shares of the opinions that have the least left-out error."""
+    products = np.array([each @ each.T for each in errors])
+    size = products.shape[1]
+    products /= np.einsum("jkk->j", products)[:, None, None] / size + 1e-300
+    counts = np.array([each.shape[1] for each in errors])[:, None, None]
+    products = (counts * products + POOLED_WEIGHT * products.mean(0)) / (counts + POOLED_WEIGHT)
+    blend = []
+    for root in np.linalg.cholesky(products + BR * np.eye(size)):
+        shares = optimize.nnls(root.T, linalg.solve_triangular(root, np.ones(size), lower=True))[0]
+        blend.append(shares / shares.sum())
+    return np.array(blend).T
