@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from givdist.cli import complete, convert, export, fit, inspect, jobs, report
+from givdist.cli import complete, convert, export, fit, impute, inspect, jobs, report
 from givdist.errors import GivdistError
 from givdist.version import __version__
 
@@ -37,6 +37,7 @@ for command in (
     fit.fit,
     fit.rank,
     complete.complete,
+    impute.impute,
     report.report,
     export.export,
     jobs.status,

@@ -1,7 +1,7 @@
 """Low-rank models: iterative PCA, and variational Bayesian PCA (Ilin and Raiko, 2010)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -70,10 +70,15 @@ def pca_sweeps(rows: Rows, rank: int, tolerance: float) -> Iterator[Factors]:
 
 
 def vbpca_sweeps(
-    rows: Rows, rank: int, tolerance: float, noise_by_column: bool = False
+    rows: Rows,
+    rank: int,
+    tolerance: float,
+    noise_by_column: bool = False,
+    filled: np.ndarray | None = None,
 ) -> Iterator[Factors]:
     """Update the posteriors of the scores, the means and the loadings, and then the variances."""
-    start = next(pca_sweeps(rows, rank, tolerance))
+    first = rows if filled is None else replace(rows, values=filled)
+    start = next(pca_sweeps(first, rank, tolerance))
     mean, loadings, noise = start.mean, start.loadings, start.noise
     values, known, counts = rows.values, rows.known.astype(float), rows.known.sum(0)
     moments, prior, last = _outer(loadings), np.full(loadings.shape[1], 1e3), 0.0

@@ -22,8 +22,8 @@ LINEAR_SWEEPS, SWEEPS = 5, 14
 POOLED_ROWS = 2.0
 # A component with fewer rows than this is dropped: its mean would be a copy of one of them.
 LEAST_ROWS = 1.5
-ISO = 0.3
-RIDGE = 1.0
+# Components start at rows, with half the table's covariance made this much rounder.
+ROUNDING = 0.3
 
 
 @dataclass(frozen=True)
@@ -87,7 +87,9 @@ def fit_mixtures(rows: Rows, sizes: tuple[int, ...], rng: np.random.Generator) -
     filled = np.where(rows.known, rows.values, Mixtures.of(*state, edges).opinions(rows)[0][0])
     starts = [filled[rng.choice(height, size, replace=size > height)] for size in sizes[1:]]
     edges = np.cumsum([0, *sizes])
-    covariances = np.tile(((1 - ISO) * state[1] + ISO * np.eye(width)) / 2, (edges[-1], 1, 1))
+    covariances = np.tile(
+        ((1 - ROUNDING) * state[1] + ROUNDING * np.eye(width)) / 2, (edges[-1], 1, 1)
+    )
     covariances[0] = state[1][0]
     state = (np.vstack([state[0], *starts]), covariances, np.ones(edges[-1]))
     for _ in range(SWEEPS):
@@ -105,7 +107,7 @@ def _improve(
     scatter = sums[:, :-1, :-1] - (weight * step)[:, :, None] * step[:, None, :]
     scatter += counts[:, None, None] * np.diag(rows.spread.mean(0))
     pooled = np.add.reduceat(scatter, edges[:-1]) / len(rows)
-    pooled += identity * (RIDGE * pooled / len(rows) + 1e-6 + len(rows) ** -3.0)
+    pooled += identity * (pooled / len(rows) + 1e-6 + len(rows) ** -3.0)
     scatter += POOLED_ROWS * pooled.repeat(np.diff(edges), axis=0)
     dropped = counts < LEAST_ROWS
     return (

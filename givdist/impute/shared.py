@@ -5,6 +5,7 @@ fills a row from its first stage, which gives a few opinions of each gap. A netw
 then corrects the linear opinion, and the opinions are blended by their left-out errors.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -23,7 +24,7 @@ from givdist.runtime.executor import Executor
 FOLDS = 5
 # A wider table has a low-rank first stage in place of the mixtures.
 WIDEST_MIXTURES = 48
-LOW_RANK, LOW_RANK_SWEEPS = 40, 30
+LOW_RANK, LOW_RANK_STARTS, LOW_RANK_SWEEPS = 40, 10, 4
 # Known cells are hidden from their rows in at most this many turns.
 HIDING_TURNS = 16
 # A network's inputs are the filled row, compressed to at most this many principal axes.
@@ -33,7 +34,8 @@ MOST_NETWORKS, MOST_CASES, MOST_STEPS = 64, 2000, 15
 CASES_PER_WEIGHT, UNITS = 8, (2, 8)
 # In choosing a column's blend, all the columns together count as this many of its cells.
 POOLED_WEIGHT = 100
-BR = 0.03
+# Draws a blend toward equal shares.
+BLEND_RIDGE = 0.03
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,19 @@ class LowRank:
     """The first stage of a wide table, which has one opinion."""
 
     factors: Factors
+
+    @classmethod
+    def of(cls, rows: Rows) -> "LowRank":
+        """VBPCA, started afresh from each better fill.
+
+        A rough fill looks like noise, and components that are lost under it never come back.
+        """
+        rank, filled = most_components(rows.values.shape, LOW_RANK), rows.values
+        for _ in range(LOW_RANK_STARTS):
+            sweeps = vbpca_sweeps(rows, rank, 1e-3, noise_by_column=True, filled=filled)
+            stage = cls(last_of(sweeps, LOW_RANK_SWEEPS)[1])
+            filled = np.where(rows.known, rows.values, stage.opinions(rows)[0][0])
+        return stage
 
     def opinions(self, rows: Rows) -> Normals:
         mean, variance = self.factors.predict(rows, ~rows.known, withheld=False)
@@ -99,8 +114,9 @@ class _Views:
         scores = np.where(rows.known, rows.values, means.mean(0)) @ axes
         return cls(means[:, at, columns], variances[:, at, columns], scores[at].T)
 
-    def __getitem__(self, cells: np.ndarray) -> "_Views":
-        return _Views(self.means[:, cells], self.variances[:, cells], self.scores[:, cells])
+    @classmethod
+    def joined(cls, parts: Sequence["_Views"]) -> "_Views":
+        return cls(*(np.hstack([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
     def inputs(self, cells: np.ndarray) -> np.ndarray:
         return np.vstack([self.scores[:, cells], self.means[0, cells]])
@@ -137,7 +153,7 @@ def train_shared(
         *pool.map(_first_stage, range(FOLDS), job, "Training the first stage"), strict=True
     )
     at, columns = np.hstack(places)
-    views = _Views(*(np.hstack([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+    views = _Views.joined(parts)
     targets, folds = rows.values[at, columns], _folds(rows, seed)[at]
     by_column = np.split(np.argsort(columns, kind="stable"), np.cumsum(rows.known.sum(0))[:-1])
 
@@ -184,15 +200,14 @@ def _first_stage(job: _Job, fold: int) -> tuple[Any, np.ndarray, _Views]:
         rng = np.random.default_rng([job.seed, fold])
         stage: Any = fit_mixtures(rest, mixture_sizes(*job.rows.values.shape), rng)
     else:
-        sweeps = vbpca_sweeps(rest, most_components(shape, LOW_RANK), 1e-3, noise_by_column=True)
-        stage = LowRank(last_of(sweeps, LOW_RANK_SWEEPS)[1])
+        stage = LowRank.of(rest)
     places, parts = [], []
     for turn in range(min(HIDING_TURNS, shape[1])):
         hidden = own.known & (np.arange(shape[1]) % HIDING_TURNS == turn)
         at, columns = np.nonzero(hidden)
         parts.append(_Views.of(stage, own.without(hidden), job.axes, at, columns))
         places.append([np.flatnonzero(inside)[at], columns])
-    views = _Views(*(np.hstack([vars(part)[name] for part in parts]) for name in vars(parts[0])))
+    views = _Views.joined(parts)
     return stage, np.hstack(places), views
 
 
@@ -228,7 +243,7 @@ def _choose_blend(errors: list[np.ndarray]) -> np.ndarray:
     counts = np.array([each.shape[1] for each in errors])[:, None, None]
     products = (counts * products + POOLED_WEIGHT * products.mean(0)) / (counts + POOLED_WEIGHT)
     blend = []
-    for root in np.linalg.cholesky(products + BR * np.eye(size)):
+    for root in np.linalg.cholesky(products + BLEND_RIDGE * np.eye(size)):
         shares = optimize.nnls(root.T, linalg.solve_triangular(root, np.ones(size), lower=True))[0]
         blend.append(shares / shares.sum())
     return np.array(blend).T
