@@ -129,7 +129,7 @@ class _LinearImputer(Imputer):
 
     def _train(self, cells: Cells, rows: Rows, seed: int, pool: Executor) -> Fitted:
         early_stopping = bool(self.get_params().get("early_stopping"))
-        return train_baseline(type(self)._sweeps, rows, self._rank, early_stopping, seed, pool)
+        return train_baseline(self._sweeps, rows, self._rank, early_stopping, seed, pool)
 
     def _describe(self, facts: dict[str, Any]) -> str:
         return f"{self._name} with {facts['n_components']} components, in {facts['n_iter']} sweeps"
@@ -149,13 +149,13 @@ class PCAImputer(_LinearImputer):
     `scale`, `floor` and `random_state` are as for `NeuralImputer`.
     """
 
-    _name, _sweeps = "Iterative PCA", pca_sweeps
+    _name, _sweeps = "Iterative PCA", staticmethod(pca_sweeps)
 
 
 class VBPCAImputer(_LinearImputer):
     """Variational Bayesian PCA. Its parameters are those of `PCAImputer`."""
 
-    _name, _sweeps = "VBPCA", vbpca_sweeps
+    _name, _sweeps = "VBPCA", staticmethod(vbpca_sweeps)
 
 
 class TSRImputer(_LinearImputer):
@@ -165,7 +165,7 @@ class TSRImputer(_LinearImputer):
     parameters are those of `PCAImputer`.
     """
 
-    _name, _sweeps = "TSR", tsr.tsr_sweeps
+    _name, _sweeps = "TSR", staticmethod(tsr.tsr_sweeps)
 
     def __init__(
         self,

@@ -100,7 +100,7 @@ def train_on(
     if not len(columns):
         return scaling, columns, Fitted(Marginal(np.zeros(0), np.zeros(0)), {})
     cells = Cells.of(sample.block, scaling, columns)
-    cells = cells[~cells.gaps.all(1)]
+    cells = cells[np.flatnonzero(~cells.gaps.all(1))]
     rows = cells.exact_rows()
     if cells.intervals.any():
         (rows,) = pool.map(_start_intervals, [cells], None, "Estimating intervals")
