@@ -1,6 +1,7 @@
 """What each column of a matrix holds, and which conventions its plain numbers seem to follow."""
 
 from collections.abc import Iterator
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from givdist.errors import name_some
 from givdist.store.arrays import CHUNK_CELLS
 
 MOST_LIMITS = 6
+FEW_COLUMNS = 4
 GAP_CODES = (-999999, -99999, -9999, -999.9, -999, -99.9, -99, 999, 9999, 99999, 999999)
 # Laboratories round the small steps of a dilution series.
 ROUNDED_STEPS = (0.12, 0.06, 0.03, 0.016, 0.015, 0.008, 0.004, 0.002)
@@ -58,8 +60,25 @@ def describe(data: xr.Dataset) -> dict[str, Any]:
         "carried": table.get("carried", []),
         "unused": table.get("unused", []),
         "columns": columns,
-        "hints": _hints(tally, names, height, is_sparse(data)),
+        "hints": _hints(tally, names, height, is_sparse(data)) + _long_form_hint(data),
     }
+
+
+def _long_form_hint(data: xr.Dataset) -> list[dict[str, Any]]:
+    """Records have few columns of numbers, and two of labels that repeat but not in pairs."""
+    height, width = shape_of(data)
+    if is_sparse(data) or width > FEW_COLUMNS:
+        return []
+    labels = [
+        pd.factorize(c.values[:10_000])[0] for c in data.coords.values() if c.dims == ("row",)
+    ]
+    repeating = [codes for codes in labels if 4 * codes.max() < len(codes)][:8]
+    pairs = (len(np.unique(a * height + b)) for a, b in combinations(repeating, 2))
+    if 2 * max(pairs, default=0) <= min(height, 10_000):
+        return []
+    option = "--row NAME --column NAME --value NAME"
+    message = f"Each row may be one record of a table in long form. If so, give {option}."
+    return [{"flag": option, "columns": [], "message": message}]
 
 
 def _observations(data: xr.Dataset) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:

@@ -100,7 +100,8 @@ class Problems:
             advice.append(remedy)
         words = [cell for cell in cells if cell.kind in (Kind.WORD, Kind.DECORATED)]
         rows = [cell.row for cell in words]
-        if rows and (rows[0] <= self._grid.header_row + 2 or rows.count(rows[0]) > 2):
+        # Further down, a row with words is a sample with gaps, and must not be dropped.
+        if rows and rows[0] <= self._grid.header_row + (5 if rows.count(rows[0]) > 2 else 2):
             advice.insert(
                 0,
                 f"If row {rows[0]} holds units or notes, leave it out with --skip-rows {rows[0]} "

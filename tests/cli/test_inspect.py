@@ -69,3 +69,11 @@ def test_names_cannot_drive_the_terminal(run):
     output = run("\x1b[2J,[red]x[/red],\x1b[1m\n1,2,a\n")
     assert "\x1b" not in output
     assert "[red]x[/red]" in output
+
+
+def test_records_suggest_long_form(run):
+    text = "site,analyte,result\n" + "".join(f"s{n // 6},a{n % 6},{n}.5\n" for n in range(60))
+    assert "give --row NAME --column NAME --value NAME" in run(text)
+    assert not run(text, "--row", "site", "--column", "analyte", "--value", "result", "--json")[
+        "hints"
+    ]
