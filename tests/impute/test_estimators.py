@@ -103,3 +103,42 @@ def test_a_bad_setting_is_named(setting):
 def test_the_example_draws_each_claim(tmp_path):
     neural_paper.main([str(tmp_path), "--quick"])
     assert len(list(tmp_path.glob("*.png"))) == len(neural_paper.CLAIMS)
+
+
+@pytest.mark.parametrize("imputer", FAST, ids=repr)
+def test_a_saved_model_holds_no_cell(imputer, tmp_path):
+    table = with_gaps(curved(60, 4), 0.1)
+    clone(imputer).fit(table).save(tmp_path / "model.zarr")
+    saved = xr.open_zarr(tmp_path / "model.zarr", consolidated=False)
+    numbers = np.concatenate([array.values.ravel() for array in saved.data_vars.values()])
+    standardised = (table - np.nanmean(table, 0)) / np.nanstd(table, 0)
+    for cells in (table, standardised):
+        assert np.nanmin(np.abs(numbers[:, None] - cells.ravel())) > 1e-10
+
+
+def test_a_rows_own_estimates_are_no_target_for_it():
+    table = with_gaps(curved(40, 4), 0.1)
+    model = givdist.NeuralImputer("paper", hidden_units=2).fit(table)
+    row = np.isnan(table).any(1).argmax()
+    before = model.transform(table[[row]])
+    model._model.predictor.method.filled[row] = 100
+    np.testing.assert_array_equal(model.transform(table[[row]]), before)
+
+
+def test_an_interval_is_estimated_by_one_member_alone():
+    table = curved(100, 4)
+    model = givdist.NeuralImputer().fit(table)
+    row = givdist.from_bounds(table[:1] - [9, 0, 0, 0], table[:1] + np.array([9, 0, 0, 0]))
+    answers = [model.transform(row).values[0, 0]]
+    for member in model._model.predictor.method.members:
+        member.stage.means[...] += 0.1
+        answers.append(model.transform(row).values[0, 0])
+    assert np.count_nonzero(np.diff(answers)) == 1
+
+
+def test_a_job_fits_an_imputer(client, tmp_path):
+    data, store, saved = censored(), tmp_path / "data.zarr", tmp_path / "model.zarr"
+    givdist.write_store(data, store)
+    givdist.submit(givdist.NeuralImputer(), store, saved).wait(120)
+    expected = givdist.NeuralImputer().fit_transform(data)
+    np.testing.assert_allclose(givdist.load_model(saved).transform(data), expected, rtol=1e-6)

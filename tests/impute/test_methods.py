@@ -71,8 +71,8 @@ def test_vbpca_agrees_with_vbpca_py(low_rank):
     with warnings.catch_warnings(action="ignore"):
         from vbpca_py import VBPCA
 
-        oracle = VBPCA(2, maxiters=300, random_state=0).fit(low_rank.T.copy())
-        expected = oracle.reconstruction_.T
+        oracle = VBPCA(2, maxiters=300, random_state=0).fit(low_rank.copy())
+        expected = oracle.reconstruction_
     gaps = np.isnan(low_rank)
     filled = givdist.VBPCAImputer(2).fit_transform(low_rank)
     np.testing.assert_allclose(filled[gaps], expected[gaps], atol=0.02)
