@@ -71,11 +71,12 @@ def test_vbpca_agrees_with_vbpca_py(low_rank):
     with warnings.catch_warnings(action="ignore"):
         from vbpca_py import VBPCA
 
-        oracle = VBPCA(2, maxiters=300, random_state=0).fit(low_rank.copy())
-        expected = oracle.reconstruction_
+        # It learns the means' prior, which centred data would shrink to nothing. Ours is broad.
+        oracle = VBPCA(2, maxiters=300, random_state=0).fit(low_rank + 3)
+        expected = oracle.reconstruction_ - 3
     gaps = np.isnan(low_rank)
     filled = givdist.VBPCAImputer(2).fit_transform(low_rank)
-    np.testing.assert_allclose(filled[gaps], expected[gaps], atol=0.02)
+    np.testing.assert_allclose(filled[gaps], expected[gaps], atol=2e-3)
 
 
 def test_pca_is_the_fixed_point_of_the_shrunken_svd(low_rank):
