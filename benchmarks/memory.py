@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 import givdist
-from benchmarks import stores
+from benchmarks import imputation, stores
 from benchmarks.timing import local_cluster, seconds
 from benchmarks.workloads import planted_records
 from givdist.nmf.start import ROW_PASSES
@@ -33,19 +33,23 @@ def _write(matrix, path):
     givdist.write_store(matrix.data(), path, overwrite=True)
 
 
-def _fit_on_small_workers(matrix, path, **settings):
+def _on_small_workers(work):
     """The client's peak includes the scheduler, which a local cluster runs in the same process."""
     with local_cluster(2, "1GiB") as client:
         workers = set(client.nthreads())
-        model = givdist.IntervalNMF(matrix.rank, **settings)
-        took = seconds(lambda: model.fit(path))
-        worker_peaks, restarted = client.run(peak), len(workers - set(client.nthreads()))
-        client_peak = peak()
-    peaks = " and ".join(worker_peaks.values())
+        took = seconds(work)
+        peaks = " and ".join(client.run(peak).values())
+        restarted = len(workers - set(client.nthreads()))
+        return took, f"client {peak()}; workers {peaks}; {restarted} restarted"
+
+
+def _fit_on_small_workers(matrix, path, **settings):
+    model = givdist.IntervalNMF(matrix.rank, **settings)
+    took, peaks = _on_small_workers(lambda: model.fit(path))
     each = np.median(np.diff(model.history_["seconds"])) / np.prod(matrix.shape) * 1e9
     return {
         "time": f"{took:.0f} s; {each:.1f} ns a cell and iteration",
-        "peak memory": f"client {client_peak}; workers {peaks}; {restarted} restarted",
+        "peak memory": peaks,
         "result": f"RMSE {matrix.error(model):.4f} after {model.n_iter_} iterations",
     }
 
@@ -102,6 +106,25 @@ def sparse(run):
         yield {"work": name} | apart(_fit_sparse, path, 20 * rows)
 
 
+def _impute(path):
+    def work():
+        completed = givdist.NeuralImputer().fit(path).complete(path)
+        givdist.write_table(completed, path.with_name("imputed.zarr"), overwrite=True)
+
+    took, peaks = _on_small_workers(work)
+    return {"time": f"{took:.0f} s", "peak memory": peaks}
+
+
+def impute(run):
+    for usual in run.pick((100_000, 1_000_000), [100]):
+        rows, path = round(usual * run.size), run.folder / "gappy.zarr"
+        values = imputation.curved(rows, run.pick(20, 4), run.seed)
+        givdist.write_store(imputation.with_gaps(values, 0.1), path, overwrite=True)
+        yield {"work": f"`NeuralImputer()`, {rows:,} rows by 20, store to store"} | apart(
+            _impute, path
+        )
+
+
 def _convert(table, path):
     from givdist.cli.main import app
 
@@ -119,7 +142,7 @@ def convert(run):
         yield {"work": name} | apart(_convert, table, run.folder / "converted.zarr")
 
 
-ROWS = {"tall": tall, "wide": wide, "sparse": sparse, "convert": convert}
+ROWS = {"tall": tall, "wide": wide, "sparse": sparse, "impute": impute, "convert": convert}
 
 
 def table(run, only):

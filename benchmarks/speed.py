@@ -3,6 +3,7 @@
 import importlib.util
 import sys
 import warnings
+from functools import partial
 
 import dask
 import numpy as np
@@ -11,7 +12,7 @@ import xarray as xr
 from sklearn.decomposition import NMF
 
 import givdist
-from benchmarks import stores
+from benchmarks import imputation, stores
 from benchmarks.timing import (
     GIVDIST,
     command,
@@ -180,7 +181,10 @@ def _on(client, work):
 
 
 def two_workers(run):
-    fit = _cached_fit(run)
+    return _two_against_one(run, _cached_fit(run))
+
+
+def _two_against_one(run, fit):
     with local_cluster(1, "8GiB") as one, local_cluster(2, "8GiB") as two:
         _on(one, fit)()
         return side_by_side(run, _on(two, fit), _on(one, fit), faster=1.7)
@@ -193,6 +197,37 @@ def local_cluster_against_threads(run):
         threads = [fit() for _ in range(run.repeats)]
     with local_cluster(2, "8GiB"):
         return side_by_side(run, fit, threads.pop, at_most=1.25)
+
+
+def _filling_tables(run, fill):
+    names, shares = run.pick((imputation.TABLES, imputation.SHARES), (["MASS/crabs"], [0.02]))
+    tables = [imputation.with_gaps(imputation.table(n), s, run.seed) for n in names for s in shares]
+    return timed(lambda: [fill(table) for table in tables])
+
+
+def _neural(table, method="auto"):
+    return givdist.NeuralImputer(method=method).fit_transform(table)
+
+
+def _neural_against(run, fill, faster):
+    with one_core():
+        peer = _filling_tables(run, fill)()  # it takes minutes, so it runs once
+        return side_by_side(run, _filling_tables(run, _neural), lambda: peer, faster=faster)
+
+
+def neural_against_trees(run):
+    return _neural_against(run, partial(imputation.peer_fill, "trees"), 4)
+
+
+def neural_against_the_paper(run):
+    return _neural_against(run, partial(_neural, method="paper"), 20)
+
+
+def neural_on_two_workers(run):
+    table = imputation.with_gaps(
+        imputation.curved(run.rows(100_000), run.pick(20, 4), run.seed), 0.1
+    )
+    return _two_against_one(run, timed(lambda: _neural(table)))
 
 
 def reading_a_table(run):
@@ -259,6 +294,17 @@ ROWS = {
         exact_and_sparse,
     ),
     "small": ("a default fit of synth, 30 by 30", "300 transcribed iterations", small_fit),
+    "trees": (
+        "`NeuralImputer()` on the five tables, one core",
+        "extra trees",
+        neural_against_trees,
+    ),
+    "paper": ("the same", '`method="paper"`', neural_against_the_paper),
+    "imputer-workers": (
+        "`NeuralImputer()`, 100,000 rows by 20, two workers",
+        "one worker",
+        neural_on_two_workers,
+    ),
     "streamed": (
         'a streamed pass of `solver="mu"`, planted(300000, 1000, 12), two 1 GiB workers',
         "a Dask sum of the arrays",
