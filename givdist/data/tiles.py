@@ -62,7 +62,7 @@ class Tile:
     def row_sums(self, weights: np.ndarray | None, right: np.ndarray) -> np.ndarray:
         """`weights @ right`. In a uniform tile, None stands for all ones."""
         if weights is None:
-            return np.tile(right.sum(0), (len(self.starts) - 1, 1))
+            return np.tile(np.ones(len(right), right.dtype) @ right, (len(self.starts) - 1, 1))
         if self.columns is None:
             return weights.reshape(-1, len(right)) @ right
         return sparse.gather_rows(self.starts, self.columns, weights, right)

@@ -56,12 +56,13 @@ def fit(
     samples = settings.rank is None or (
         settings.init == "auto" and not settings.paper and not given
     )
+    most_share = 1.0 if settings.rank is None else 1.2 / SAMPLE_PAYS_FROM
     surveyed = survey_matrix(
         data,
         executor,
         settings.log,
         shelf,
-        replace(SAMPLE, seed=settings.seed) if samples else None,
+        replace(SAMPLE, seed=settings.seed, most_share=most_share) if samples else None,
         multiplicative.refuse_negative if settings.paper and not settings.log else None,
     )
     survey = surveyed.survey
@@ -147,9 +148,9 @@ def _start(
         return given_start(given, blank, tiles, units.scaling, form, surveyed.fingerprint)
     if settings.paper or settings.init == "random":
         return blank
-    assert sample is not None
     if (
-        sample.sizes["column"] == grid.shape[1]
+        sample is not None
+        and sample.sizes["column"] == grid.shape[1]
         and sample.sizes["row"] * SAMPLE_PAYS_FROM <= grid.shape[0]
     ):
         seen = survey_matrix(sample, tiles.executor, settings.log)

@@ -10,7 +10,7 @@ from givdist.data.scaling import Scaling
 from givdist.errors import InputError
 from givdist.nmf.newton import BROAD
 from givdist.nmf.newton_sweep import Form
-from givdist.nmf.priors import Prior, factor_moments
+from givdist.nmf.priors import Prior
 from givdist.nmf.solver import Factors
 from givdist.nmf.start import start_from_columns
 from givdist.runtime.sweeps import TiledGrid
@@ -64,7 +64,7 @@ def given_start(
     dtype, rows, prior = tiles.grid.dtype, given.W, given.row_prior
     if prior is None:
         assert rows is not None
-        prior = Prior.learn(factor_moments(rows, rows[:, :0], form.rank), BROAD)
+        prior = Prior.around(rows, BROAD)
     elif given.fingerprint != fingerprint:
         rows = None
     columns = given.H.T / scaling.scale[:, None]

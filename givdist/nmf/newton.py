@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from givdist.nmf.newton_sweep import ColumnReport, Form, NewtonSweep, extrapolate
-from givdist.nmf.priors import NoisePattern, Prior, factor_moments, update_noise
+from givdist.nmf.priors import NoisePattern, Prior, update_noise
 from givdist.nmf.solver import Factors, State, least_variance
 from givdist.runtime.plan import cut
 from givdist.runtime.sweeps import Outcome, TiledGrid
@@ -32,14 +32,13 @@ class NewtonSolver:
 
     def begin(self, start: Factors) -> State:
         assert start.row_prior is not None
-        moments = factor_moments(start.columns, start.columns[:, :0], self.form.width)
         return {
             "rows": start.rows,
             "columns": start.columns,
             "precision": start.precision,
             "penalty": 0.0,
             "best_row_prior": start.row_prior.table,
-            "best_column_prior": Prior.learn(moments, 0.0 if start.fitted else BROAD).table,
+            "best_column_prior": Prior.around(start.columns, 0.0 if start.fitted else BROAD).table,
             "momentum": 0.0,
             "streak": 0,
             "ramp": 0 if start.fitted or not self.form.uncertain else RAMP,

@@ -7,6 +7,7 @@ import numpy as np
 
 from givdist.data.tiles import Tile, TiledBlock
 from givdist.kernels import cells
+from givdist.kernels.factors import factor_moments
 from givdist.kernels.moments import HALF_LOG_TWO_PI
 from givdist.kernels.solves import (
     multiplicity,
@@ -15,7 +16,7 @@ from givdist.kernels.solves import (
     second_moments,
     triangle,
 )
-from givdist.nmf.priors import Prior, factor_moments
+from givdist.nmf.priors import Prior
 from givdist.runtime.plan import Cost
 from givdist.runtime.sweeps import Rows, Sums
 

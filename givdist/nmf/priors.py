@@ -7,7 +7,8 @@ from typing import Self
 import numpy as np
 from scipy.linalg import lapack
 
-from givdist.kernels.solves import triangle, unpacking
+from givdist.kernels.factors import factor_moments, shrink_variances
+from givdist.kernels.solves import triangle
 
 # How many cells' worth of weight the pooled noise can have in a column's own.
 POOLING_WEIGHT = (2.0, 1e4)
@@ -17,20 +18,6 @@ LEAST_SHARE_OF_POOLED = 0.01
 LARGEST_NOISE_STEP = 30.0
 # A prior's step is lengthened by at most the inverse of this.
 LEAST_SHARE_OF_DATA = 0.1
-
-
-def factor_moments(factors: np.ndarray, covariance: np.ndarray, size: int) -> np.ndarray:
-    """Two sums over `x` = the first `size` factors, then 1: of `E[x xᵀ]`, and of its covariance.
-
-    So the first also holds the factors' count and their sum.
-    """
-    extended = np.ones((len(factors), size + 1))
-    extended[:, :size] = factors[:, :size]
-    moments = np.zeros((2, size + 1, size + 1))
-    if covariance.shape[1]:
-        moments[:, :size, :size] = covariance.sum(0, np.float64)[unpacking(size)]
-    moments[0] += extended.T @ extended
-    return moments
 
 
 @dataclass(frozen=True)
@@ -48,6 +35,12 @@ class Prior:
         table[:-1] -= mean[:, None] * mean
         diagonal += margin
         return cls(table)
+
+    @classmethod
+    def around(cls, factors: np.ndarray, inflation: float) -> Self:
+        """`learn`, for factors that have no covariances."""
+        factors = np.array(factors, np.float64, order="C")
+        return cls.learn(factor_moments(factors, factors[:, :0], factors.shape[1]), inflation)
 
     def hastened(self, moments: np.ndarray) -> Self:
         """`learn`, with a longer step in the directions that the data hardly informs.
@@ -75,19 +68,22 @@ class Prior:
         return self.table[:-1]
 
     @cached_property
-    def precision(self) -> np.ndarray:
-        return np.linalg.inv(self.covariance)
+    def _inverse(self) -> tuple[np.ndarray, float]:
+        """The precision matrix, and the log of the covariance's determinant."""
+        # LAPACK directly: for a small fit, NumPy's checks would cost more than the work.
+        factored, _, precision, _ = lapack.dgesv(self.covariance, np.eye(len(self.mean)))
+        return precision, float(np.log(abs(factored.diagonal())).sum())
 
     @cached_property
     def packed_precision(self) -> np.ndarray:
-        return self.precision[triangle(len(self.mean))]
+        return self._inverse[0][triangle(len(self.mean))]
 
     def divergence(self, moments: np.ndarray, log_det: float) -> float:
         """The summed KL divergence of normals with those moments and that total `log det H`."""
         count, total, mean = moments[0, -1, -1], moments[0, -1, :-1], self.mean
         about_mean = moments[0, :-1, :-1] - mean[:, None] * (2 * total - count * mean)
-        each = np.linalg.slogdet(self.covariance)[1] - len(mean)
-        return float(np.vdot(self.precision, about_mean) + count * each + log_det) / 2
+        precision, each = self._inverse[0], self._inverse[1] - len(mean)
+        return float(np.vdot(precision, about_mean) + count * each + log_det) / 2
 
 
 @dataclass(frozen=True)
@@ -112,7 +108,7 @@ def update_noise(
     """
 
     def limited(proposal: np.ndarray) -> np.ndarray:
-        return np.clip(proposal, variance / LARGEST_NOISE_STEP, variance * LARGEST_NOISE_STEP)
+        return proposal.clip(variance / LARGEST_NOISE_STEP, variance * LARGEST_NOISE_STEP)
 
     if pattern is None:
         return limited(np.full_like(variance, squares.sum() / weights.sum())), 0.0
@@ -122,12 +118,5 @@ def update_noise(
     if not shrink:
         own = np.divide(squares, weights, out=pooled.copy(), where=weights >= 1)
         return limited(np.maximum(own, LEAST_SHARE_OF_POOLED * pooled)), 0.0
-    # The pooled value counts as `strength` more cells. How many is itself learned, by evidence.
-    strength, relative = 10.0, squares / pooled
-    for _ in range(4):
-        total = weights + strength
-        ratio = total / (relative + strength)
-        deviance = float((ratio - np.log(ratio)).sum()) - len(ratio)
-        used, strength = strength, float((weights / total).sum()) / max(deviance, 1e-12)
-        strength = min(max(strength, POOLING_WEIGHT[0]), POOLING_WEIGHT[1])
-    return limited(pooled / ratio), (used * deviance + float(np.log1p(weights / used).sum())) / 2
+    ratios, penalty = shrink_variances(squares / pooled, weights, *POOLING_WEIGHT)
+    return limited(pooled / ratios), penalty

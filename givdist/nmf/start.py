@@ -9,10 +9,11 @@ from scipy import linalg
 from givdist.data.scaling import Scaling
 from givdist.data.survey import Survey
 from givdist.data.tiles import Tile, TiledBlock
+from givdist.kernels.factors import descend
 from givdist.kernels.hashing import uniform
 from givdist.nmf.newton import BROAD, NewtonSolver
 from givdist.nmf.newton_sweep import Form, NewtonSweep
-from givdist.nmf.priors import Prior, factor_moments
+from givdist.nmf.priors import Prior
 from givdist.nmf.solver import Factors, iterate
 from givdist.nmf.units import Units
 from givdist.runtime.sweeps import Rows, Sums, TiledGrid
@@ -20,7 +21,7 @@ from givdist.runtime.sweeps import Rows, Sums, TiledGrid
 # Directions beyond the rank, and passes, in the search for the data's leading subspace.
 SPARE_DIRECTIONS = 4
 POWER_PASSES = 2
-HALS_ROUNDS = 40
+HALS_ROUNDS, HALS_TOL = 100, 0.02
 # The share of the data's variance that is first taken to be noise.
 NOISE_SHARE = 0.05
 ROW_PASSES = 2
@@ -135,14 +136,16 @@ def spectral_start(tiles: TiledGrid, summary: Summary, form: Form, seed: int) ->
             np.column_stack([np.ones(height), left]),
             np.column_stack([summary.mean, right]),
         )
-    rows, columns = _factorise(left, right, form, seed)
+    # The more gaps, the rougher the stand-in, and the less there is to gain from fitting it well.
+    rounds = round(HALS_ROUNDS * max(density**2, 0.2))
+    rows, columns = _factorise(left, right, form, seed, rounds)
     if form.intercept:
         rows, columns = (
             np.column_stack([rows, np.ones(height)]),
             np.column_stack([columns, summary.mean]),
         )
     precision = np.full(width, 1 / (NOISE_SHARE * summary.total_variance))
-    prior = Prior.learn(factor_moments(rows, rows[:, :0], form.rank), BROAD)
+    prior = Prior.around(rows[:, : form.rank], BROAD)
     return Factors(
         rows.astype(dtype, order="C"), columns.astype(dtype, order="C"), precision, prior
     )
@@ -177,7 +180,9 @@ def _whitening(matrix: np.ndarray) -> np.ndarray:
     return vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T
 
 
-def _factorise(left: np.ndarray, right: np.ndarray, form: Form, seed: int) -> tuple[Any, Any]:
+def _factorise(
+    left: np.ndarray, right: np.ndarray, form: Form, seed: int, rounds: int
+) -> tuple[Any, Any]:
     """Non-negative factors of `left @ right.T`, by alternating coordinate descent."""
     columns = RandomRows(len(right), np.ones(form.rank), 1.0, seed + 1)[:].T.copy()
     rows = np.zeros((form.rank, len(left)))
@@ -190,15 +195,33 @@ def _factorise(left: np.ndarray, right: np.ndarray, form: Form, seed: int) -> tu
     else:
         size = np.sqrt(np.vdot(left.T @ left, right.T @ right) / (len(left) * len(right))) or 1.0
         rows = RandomRows(len(left), np.ones(form.rank), 1.0, seed)[:].T.copy() * size / form.rank
-    for _ in range(HALS_ROUNDS):
-        _descend(rows, (columns @ right) @ left.T, columns @ columns.T, form.row_bounds[0])
-        _descend(columns, (rows @ left) @ right.T, rows @ rows.T, 0.0)
+    rows, columns = _alternate(rows, columns, left, right, form.row_bounds[0], rounds)
     sizes = [np.sqrt((side**2).mean(1, keepdims=True)) + 1e-3 for side in (rows, columns)]
     balance = np.sqrt(sizes[1] / sizes[0])
     return (rows * balance).T, (columns / balance).T
 
 
-def _descend(factors: np.ndarray, pull: np.ndarray, gram: np.ndarray, lower: float) -> None:
-    for r, own in enumerate(factors):
-        if gram[r, r] > 1e-20:
-            np.maximum(own + (pull[r] - gram[r] @ factors) / gram[r, r], lower, out=own)
+def _alternate(
+    rows: np.ndarray,
+    columns: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+    row_bound: float,
+    rounds: int,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each side in turn is fitted to the other, taken a little past its last step."""
+    whole, errors = np.vdot(left.T @ left, right.T @ right), [np.inf]
+    columns_ahead, momentum = columns, 0.0
+    for _ in range(rounds):
+        last_rows, last_columns, rows, columns = rows, columns, rows.copy(), columns.copy()
+        pull, gram = (columns_ahead @ right) @ left.T, columns_ahead @ columns_ahead.T
+        descend(rows, pull, gram, row_bound, 2)
+        ahead = np.maximum(rows + momentum * (rows - last_rows), row_bound)
+        pull, gram = (ahead @ left) @ right.T, ahead @ ahead.T
+        descend(columns, pull, gram, 0.0, 2)
+        errors.append(whole + np.vdot(gram, columns @ columns.T) - 2 * np.vdot(pull, columns))
+        if len(errors) > 8 and abs(errors[-8] - errors[-1]) <= HALS_TOL * errors[-1] + 1e-9 * whole:
+            break
+        momentum = min(momentum + 0.1, 0.9) if errors[-1] < errors[-2] else 0.0
+        columns_ahead = np.maximum(columns + momentum * (columns - last_columns), 0)
+    return ahead, columns

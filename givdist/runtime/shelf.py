@@ -1,6 +1,7 @@
 """A home for factors between passes: the driver while they are small, and a store beyond that."""
 
 import itertools
+import math
 import os
 import tempfile
 import uuid
@@ -36,7 +37,7 @@ class Shelf:
     """
 
     def __init__(self, executor: Executor, checkpoint: str | None = None) -> None:
-        self._executor = executor
+        self._executor, self._limit = executor, driver_limit()
         folder = dask.config.get("givdist.scratch", None)
         if checkpoint:
             self._prefix = f"{checkpoint}.scratch-"
@@ -51,7 +52,7 @@ class Shelf:
 
     def place(self, shape: tuple[int, ...], dtype: np.dtype, unit: int) -> StoredArray | None:
         """Where tasks write an array in bands of `unit` rows. None: they return their parts."""
-        size, limit = int(np.prod(shape)) * dtype.itemsize, driver_limit()
+        size, limit = math.prod(shape) * dtype.itemsize, self._limit
         if size <= limit * (_WORTH_STORING_SHARE if self._executor.remote else 1):
             return None
         group = self._open()

@@ -31,6 +31,8 @@ class Sampling:
     seed: int = 0
     # Columns are sampled too if that is the only way to keep this many rows. 0: never.
     least_rows: int = 0
+    # A sample with a larger share of the rows than this is of no use, and is not drawn.
+    most_share: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,9 @@ def survey_matrix(
     """Raises `CellError` for a cell that is invalid, has no log, or is refused by `check`."""
     grid = Grid(data, executor)
     plan = grid.plan
-    shares = _shares(grid, sampling) if sampling else None
+    shares = _shares(grid, sampling) if sampling else (0.0, 0.0)
+    if sampling and shares[0] > sampling.most_share:
+        sampling = None
     whole = shares == (1, 1) and not is_lazy(data)
     draw = None if whole or not sampling else (sampling.seed, shares)
     home = (shelf or Shelf(executor)).place(grid.shape[:1], np.dtype(np.uint32), plan.unit[0])

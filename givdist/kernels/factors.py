@@ -1,0 +1,79 @@
+"""Small sums and updates over one side's factors, which NumPy would do in many short calls."""
+
+import numpy as np
+
+from givdist.kernels.elementary import choose, log
+from givdist.kernels.jit import kernel, summing_kernel
+from givdist.kernels.solves import packed_at
+
+_STRETCH = 256
+
+
+@kernel
+def factor_moments(factors: np.ndarray, covariance: np.ndarray, size: int) -> np.ndarray:
+    """Two sums over `x` = the first `size` factors, then 1: of `E[x xᵀ]`, and of its covariance.
+
+    So the first also holds the factors' count and their sum.
+    """
+    moments, spread = np.zeros((2, size + 1, size + 1)), np.zeros(covariance.shape[1])
+    x, outer = np.ones(size + 1), moments[0]
+    for n in range(len(factors)):
+        for i in range(size):
+            x[i] = factors[n, i]
+        for i in range(size + 1):
+            for j in range(size + 1):
+                outer[i, j] += x[i] * x[j]
+        for entry in range(len(spread)):
+            spread[entry] += covariance[n, entry]
+    for i in range(size if len(spread) else 0):
+        for j in range(size):
+            moments[1, i, j] = spread[packed_at(i, j)]
+            outer[i, j] += moments[1, i, j]
+    return moments
+
+
+@kernel
+def descend(
+    factors: np.ndarray, pull: np.ndarray, gram: np.ndarray, lower: float, rounds: int
+) -> None:
+    """Coordinate descent on `xᵀ gram x / 2 - pullᵀ x` over `x >= lower`, for each column `x`."""
+    size, count = factors.shape
+    rest = np.empty(_STRETCH)
+    for first in range(0, count, _STRETCH):
+        for step in range(rounds * size):
+            r = step % size
+            if gram[r, r] <= 1e-20:
+                continue
+            own, own_pull = factors[r, first : first + _STRETCH], pull[r, first : first + _STRETCH]
+            for n in range(len(own)):
+                rest[n] = own_pull[n]
+            for s in range(size):
+                other, weight = factors[s, first : first + _STRETCH], gram[r, s]
+                for n in range(len(own)):
+                    rest[n] -= weight * other[n]
+            inverse = 1 / gram[r, r]
+            for n in range(len(own)):
+                moved = own[n] + rest[n] * inverse
+                own[n] = choose(moved > lower, moved, lower)
+
+
+@summing_kernel
+def shrink_variances(
+    relative: np.ndarray, weights: np.ndarray, least: float, most: float
+) -> tuple[np.ndarray, float]:
+    """Precisions relative to a pooled one, and their penalty under its prior.
+
+    `relative` is the squared error of `weights` cells, over the pooled variance. That variance
+    counts as some more cells, from `least` to `most`: as many as the evidence supports.
+    """
+    ratios, strength = np.empty(len(weights)), 10.0
+    for _ in range(4):
+        deviance = determined = occam = 0.0
+        for j in range(len(weights)):
+            ratios[j] = (weights[j] + strength) / (relative[j] + strength)
+            deviance += ratios[j] - log(ratios[j]) - 1
+            determined += weights[j] / (weights[j] + strength)
+            occam += log(1 + weights[j] / strength)
+        penalty = (strength * deviance + occam) / 2
+        strength = min(max(determined / max(deviance, 1e-12), least), most)
+    return ratios, penalty
