@@ -9,6 +9,7 @@ import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
+from sklearn.base import clone
 from sklearn.decomposition import NMF
 
 import givdist
@@ -40,7 +41,7 @@ def fewest_iterations(model, data, good_enough):
     """`model`, set to stop as soon as it is `good_enough`. The whole of that fit is then timed."""
     for count in [*range(1, 30), *range(30, 301, 10)]:
         if good_enough(model.set_params(max_iter=count, tol=0).fit(data)):
-            return model, f"{count} iterations"
+            return model, f"{count} iteration{'s' * (count > 1)}"
     return model, "did not reach the peer's result"
 
 
@@ -96,7 +97,9 @@ def exact_and_complete(run):
             values,
             lambda fit: error(fit.row_factors_, fit.components_) <= goal,
         )
-        note += f" against {peer.n_iter_}"
+        whole = clone(model).set_params(max_iter=None, tol=1e-4)
+        ratio = seconds(lambda: peer.fit(values)) / seconds(lambda: whole.fit(values))
+        note += f" against {peer.n_iter_}; {ratio:.1f}x to its own convergence"
         return side_by_side(
             run,
             timed(lambda: model.fit(values)),

@@ -6,9 +6,11 @@ from scipy import special
 from givdist.data.block import Block
 from givdist.data.scaling import Scaling, finite_exp
 from givdist.errors import InputError
-from givdist.kernels.moments import truncated_moments
+from givdist.kernels.moments import quantiles, truncated_moments
 
 Estimates = dict[str, np.ndarray]
+# Few enough that the temporary arrays stay in cache.
+BAND_CELLS = 2**15
 
 
 def estimate_names(log: bool) -> tuple[str, ...]:
@@ -28,30 +30,42 @@ def estimate_cells(
     `mean` and `std` give each cell's predictive normal, in working units. An exact cell keeps its
     value, and an interval cell gets the normal truncated to its interval.
     """
-    own = scaling.for_block(block)
-    mean, std = mean * own.scale + own.offset, std * own.scale
+    own, (height, width) = scaling.for_block(block), block.shape
+    out = {name: np.empty(block.shape, block.lo.dtype) for name in estimate_names(own.log)}
+    largest, step = np.finfo(block.lo.dtype).max, max(1, BAND_CELLS // width)
+    for first in range(0, height, step):
+        rows = slice(first, first + step)
+        normals = (
+            np.ascontiguousarray(mean[rows] * own.scale + own.offset),
+            np.ascontiguousarray(std[rows] * own.scale),
+        )
+        for name, values in _band(block.band(rows), *normals, own, level).items():
+            np.minimum(values, largest, out=out[name][rows])
+    return out
+
+
+def _band(block: Block, mean: np.ndarray, std: np.ndarray, own: Scaling, level: float) -> Estimates:
     out = _gaps(mean, std, own, level)
-    listed = np.flatnonzero(block.mask & ((block.lo > -np.inf) | (block.hi < np.inf)))
-    rows, columns = (index[listed] for index in block.positions())
-    where = rows * block.shape[1] + columns
+    where = listed = np.flatnonzero(block.mask & ((block.lo > -np.inf) | (block.hi < np.inf)))
+    if block.columns is not None:
+        where = np.ravel_multi_index(block.positions(), block.shape)[listed]
     lo, hi = block.lo[listed].astype(np.float64), block.hi[listed].astype(np.float64)
     known = {name: np.zeros_like(lo) if name == "std" else lo.copy() for name in out}
     wide = np.flatnonzero(lo < hi)
-    normals = mean.ravel()[where[wide]], std.ravel()[where[wide]]
-    found = _intervals(*normals, lo[wide], hi[wide], own[columns[wide]], level)
+    cells = where[wide]
+    floor = np.tile(own.floor, block.shape[0])[cells]
+    found = _intervals(mean.take(cells), std.take(cells), lo[wide], hi[wide], floor, own.log, level)
     for name in known:
         known[name][wide] = found[name]
     if block.columns is not None:
         where, known = _average_repeats(where, known, own.log)
-    largest = np.finfo(block.lo.dtype).max
     for name in out:
-        out[name].ravel()[where] = known[name]
-        out[name] = np.minimum(out[name], largest).astype(block.lo.dtype, copy=False)
+        out[name].reshape(-1, copy=False)[where] = known[name]
     return out
 
 
 def _gaps(mean: np.ndarray, std: np.ndarray, own: Scaling, level: float) -> Estimates:
-    mean = np.ascontiguousarray(np.where(own.observed, mean, np.nan))
+    mean = mean + np.where(own.observed, 0, np.nan)
     std = std + 0 * mean
     reach = special.ndtri((1 + level) / 2) * std
     out = {"value": mean, "lower": mean - reach, "upper": mean + reach}
@@ -62,21 +76,28 @@ def _gaps(mean: np.ndarray, std: np.ndarray, own: Scaling, level: float) -> Esti
 
 
 def _intervals(
-    mean: np.ndarray, std: np.ndarray, lo: np.ndarray, hi: np.ndarray, own: Scaling, level: float
+    mean: np.ndarray,
+    std: np.ndarray,
+    lo: np.ndarray,
+    hi: np.ndarray,
+    floor: np.ndarray,
+    log: bool,
+    level: float,
 ) -> Estimates:
     low, high = lo, hi
-    if own.log:
+    if log:
         with np.errstate(divide="ignore"):
             low, high = np.log(np.maximum(lo, 0)), np.log(hi)
-    low = np.where(own.floor < high, np.maximum(low, own.floor), low)
+    low = np.where(floor < high, np.maximum(low, floor), low)
     value, variance, log_mass = truncated_moments(mean, std, low, high)
-    lower, upper = _central_range((low - mean) / std, (high - mean) / std, log_mass, level)
+    ends = (low - mean) / std, (high - mean) / std
+    lower, upper = (quantiles(*ends, log_mass, (1 + side * level) / 2) for side in (-1, 1))
     out = {
         "value": value,
         "lower": np.clip(mean + std * lower, low, value),
         "upper": np.clip(mean + std * upper, value, high),
     }
-    if own.log:
+    if log:
         # Weighting a normal by exp(k x) moves its mean by k variances.
         once, twice = (truncated_moments(mean + k * std**2, std, low, high)[2] for k in (1, 2))
         # Those masses cancel when the spread is slight, and there it is as good as normal.
@@ -89,19 +110,6 @@ def _intervals(
     else:
         out["std"] = np.sqrt(variance)
     return {name: v if name == "std" else np.clip(v, lo, hi) for name, v in out.items()}
-
-
-def _central_range(
-    a: np.ndarray, b: np.ndarray, log_mass: np.ndarray, level: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Quantiles of the standard normal on `(a, b)`, worked from the far tail so none underflows."""
-    flip = a < -b
-    beyond = special.log_ndtr(np.where(flip, a, -b))
-    far, near = (
-        -special.ndtri_exp(np.minimum(np.logaddexp(beyond, np.log(share) + log_mass), 0))
-        for share in ((1 - level) / 2, (1 + level) / 2)
-    )
-    return np.where(flip, -far, near), np.where(flip, -near, far)
 
 
 def _from_logs(logs: Estimates, log_mean: np.ndarray, log_excess: np.ndarray) -> Estimates:

@@ -8,6 +8,7 @@ import numpy as np
 
 from givdist.impute.cells import Rows
 from givdist.impute.prediction import Normals
+from givdist.kernels.solves import inverses
 
 LEAST_NOISE = 1e-12
 # Each row and each column has a matrix of rank by rank. This bounds their numbers, together.
@@ -30,8 +31,9 @@ class Factors:
 
     def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
         moments = _outer(self.loadings) + self.doubt[:, :, None] * np.eye(self.doubt.shape[1])
+        weights = rows.known / self.noise
         scores, covariance = _posterior(
-            rows.known / self.noise, rows.values - self.mean, self.loadings, moments, 1.0
+            _summed(weights, moments), (weights * (rows.values - self.mean)) @ self.loadings, 1.0
         )
         variance = self.noise + _flat(covariance) @ _flat(moments).T + scores**2 @ self.doubt.T
         return self.mean + scores @ self.loadings.T, variance
@@ -83,23 +85,30 @@ def vbpca_sweeps(
     values, known, counts = rows.values, rows.known.astype(float), rows.known.sum(0)
     moments, prior, last = _outer(loadings), np.full(loadings.shape[1], 1e3), 0.0
     for sweep in count():
-        scores, score_doubt = _posterior(known / noise, values - mean, loadings, moments, 1.0)
+        weights = known / noise
+        scores, score_doubt = _posterior(
+            _summed(weights, moments), (weights * (values - mean)) @ loadings, 1.0
+        )
         # Moving to centred, white scores changes no fitted value, and saves hundreds of sweeps.
         shift = scores.mean(0)
         mean, scores = mean + loadings @ shift, scores - shift
         turn = _whitening(scores.T @ scores / len(scores) + score_doubt.mean(0), moments.mean(0))
         back = np.linalg.inv(turn)
-        scores, score_doubt = scores @ turn.T, turn @ score_doubt @ turn.T
+        # From here on, the scores' moments are needed only as sums for each column.
+        scores, score_doubt = scores @ turn.T, turn @ _summed(known.T, score_doubt) @ turn.T
+        squares = _summed(known.T, _outer(scores))
         if sweep >= BROAD_SWEEPS:
             prior = np.diag(back.T @ moments.mean(0) @ back) + LEAST_NOISE
         mean_doubt = noise / (counts + noise)
         mean = (known * (values - scores @ (loadings @ back).T)).sum(0) / (counts + noise)
         loadings, doubt = _posterior(
-            (known / noise).T, (values - mean).T, scores, _outer(scores) + score_doubt, 1 / prior
+            (squares + score_doubt) / noise[:, None, None],
+            (weights * (values - mean)).T @ scores,
+            1 / prior,
         )
         moments, fitted = _outer(loadings) + doubt, mean + scores @ loadings.T
-        unsure = _flat(score_doubt) @ _flat(moments).T + _flat(_outer(scores)) @ _flat(doubt).T
-        misfit = (known * (rows.squared_errors(fitted) + unsure + mean_doubt)).sum(0)
+        unsure = (score_doubt * moments + squares * doubt).sum((1, 2)) + counts * mean_doubt
+        misfit = (known * rows.squared_errors(fitted)).sum(0) + unsure
         pooled = max(misfit.sum() / max(counts.sum(), 1), LEAST_NOISE)
         noise = (misfit + pooled) / (counts + 1) if noise_by_column else np.full(len(mean), pooled)
         yield Factors(mean, loadings, np.einsum("jkk->jk", doubt).copy(), noise)
@@ -110,17 +119,16 @@ def vbpca_sweeps(
 
 
 def _posterior(
-    weights: np.ndarray,
-    centred: np.ndarray,
-    other: np.ndarray,
-    moments: np.ndarray,
-    prior_precision: np.ndarray | float,
+    precision: np.ndarray, pull: np.ndarray, prior_precision: np.ndarray | float
 ) -> Normals:
-    """The means and covariances of one side's factors, given the other side's and its moments."""
-    rank = other.shape[1]
-    precision = (weights @ _flat(moments)).reshape(-1, rank, rank) + np.eye(rank) * prior_precision
-    covariance = np.linalg.inv(precision)
-    return np.einsum("nij,nj->ni", covariance, (weights * centred) @ other), covariance
+    """The means and covariances of one side's factors, from its sums. `precision` is used up."""
+    np.einsum("nkk->nk", precision)[:] += prior_precision
+    covariance = inverses(precision)
+    return np.einsum("nij,nj->ni", covariance, pull), covariance
+
+
+def _summed(weights: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+    return (weights @ _flat(matrices)).reshape(-1, *matrices.shape[1:])
 
 
 def _whitening(score_moment: np.ndarray, loading_moment: np.ndarray) -> np.ndarray:

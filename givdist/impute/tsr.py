@@ -8,6 +8,7 @@ import numpy as np
 from givdist.impute.cells import Rows
 from givdist.impute.factors import LEAST_NOISE, principal_axes
 from givdist.impute.prediction import Normals
+from givdist.kernels.solves import inverses
 from givdist.runtime.plan import cut
 
 # It keeps the covariance of every pair of columns.
@@ -34,7 +35,7 @@ class TrimmedScores:
             cross = (trimmed.reshape(-1, width) @ self.covariance).reshape(trimmed.shape)
             # The slight ridge stands in for a pseudo-inverse, which costs ten times as much.
             among = cross @ trimmed.transpose(0, 2, 1) + LEAST_NOISE * np.eye(rank)
-            slopes = np.linalg.inv(among) @ cross
+            slopes = inverses(among) @ cross
             scores = np.einsum("nkj,nj->nk", trimmed, rows.values[part] - self.mean)
             mean[part] = self.mean + np.einsum("nk,nkj->nj", scores, slopes)
             variance[part] = np.diag(self.covariance) - np.einsum("nkj,nkj->nj", slopes, cross)

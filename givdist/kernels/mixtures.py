@@ -8,8 +8,11 @@ import numpy as np
 
 from givdist.kernels.elementary import decay, log
 from givdist.kernels.jit import inlined, kernel
-from givdist.kernels.lanes import LANES, load, store
+from givdist.kernels.lanes import LANES, any_positive, load, store
 from givdist.kernels.solves import factorise, invert, packed_at
+
+# Most components of a fine mixture are far from any one row, and need not count it.
+NEGLIGIBLE_SHARE = 1e-6
 
 
 @kernel
@@ -134,6 +137,8 @@ def condition_mixtures(
                     moments[1, m, n, gaps[a]] += flat[c] * (value * value + variance)
         for g in range(len(sums)):
             own, deviation, share = sums[g], deviations[g], load(shares, g)
+            if not any_positive(share - NEGLIGIBLE_SHARE):
+                continue
             store(deviation, width, 1.0)
             for i in range(width + 1):
                 first, weighted = packed_at(i, 0), load(deviation, i) * share / load(scales, g)

@@ -147,6 +147,44 @@ def two_sided_moments(
         shift[n] = choose(above, z, -z)
 
 
+@inlined
+def _halley_step(x: Any, log_tail: Any) -> Any:
+    """Toward the `x >= 0` beyond which the standard normal has the mass `exp(log_tail)`."""
+    excess = _far_tail(x)[0]
+    hazard = x + excess
+    miss = (-log(hazard) - 0.5 * x * x - HALF_LOG_TWO_PI - log_tail) / hazard
+    return abs(x + miss / (1 + 0.5 * miss * excess))
+
+
+@kernel
+def quantiles(a: np.ndarray, b: np.ndarray, log_mass: np.ndarray, share: float) -> np.ndarray:
+    """The point under which the standard normal on `(a, b)` has that share of its mass."""
+    out, log_tails, signs = np.empty(len(a)), np.empty(len(a)), np.empty(len(a))
+    log_under, log_over = math.log(share), math.log(1 - share)
+    for n in range(len(a)):
+        # Worked from the farther end, so that nothing underflows.
+        flip = a[n] < -b[n]
+        end = choose(flip, -a[n], b[n])
+        end = choose(end < 1e100, end, 1e100)
+        beyond = -log(end + _far_tail(end)[0]) - 0.5 * end * end - HALF_LOG_TWO_PI
+        inside = log_mass[n] + choose(flip, log_under, log_over)
+        log_tail = choose(beyond > inside, beyond, inside) + log(1 + decay(abs(beyond - inside)))
+        mirror = log_tail > -math.log(2)
+        log_tails[n], signs[n] = log_tail, choose(flip != mirror, -1.0, 1.0)
+    # A loop for each stage, because in one loop each step would wait for the last.
+    for n in range(len(a)):
+        log_tail = log_tails[n]
+        mirrored = log(1 - decay(abs(log_tail)) + 1e-300)
+        log_tails[n] = log_tail = choose(log_tail > -math.log(2), mirrored, log_tail)
+        out[n] = math.sqrt(abs(2 * log_tail + log(4 * (1 - math.pi * (log_tail + math.log(2))))))
+    for _ in range(3):
+        for n in range(len(a)):
+            out[n] = _halley_step(out[n], log_tails[n])
+    for n in range(len(a)):
+        out[n] *= signs[n]
+    return out
+
+
 def truncated_moments(
     mean: Any, std: Any, lo: Any, hi: Any, dtype: Any = np.float64
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

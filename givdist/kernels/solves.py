@@ -125,6 +125,27 @@ def invert(root: np.ndarray, size: int, out: np.ndarray) -> None:
             store(out, packed_at(i, 0) + j, total)
 
 
+@kernel
+def inverses(matrices: np.ndarray) -> np.ndarray:
+    """The inverse of each of many positive definite matrices, which are not packed."""
+    count, size, _ = matrices.shape
+    out, packed = np.empty((count, size, size)), size * (size + 1) // 2
+    lanes, root, ones = np.empty((packed, LANES)), np.empty((packed, LANES)), np.ones((size, LANES))
+    for first in range(0, count, LANES):
+        for lane in range(LANES):
+            n = min(first + lane, count - 1)
+            for i in range(size):
+                for j in range(i + 1):
+                    lanes[packed_at(i, j), lane] = matrices[n, i, j]
+        factorise(lanes, ones, 1e-15, root)
+        invert(root, size, lanes)
+        for lane in range(min(LANES, count - first)):
+            for i in range(size):
+                for j in range(size):
+                    out[first + lane, i, j] = lanes[packed_at(i, j), lane]
+    return out
+
+
 @inlined
 def _row_times(matrix: np.ndarray, i: int, vector: np.ndarray) -> Any:
     total = load(matrix, packed_at(i, 0)) * load(vector, 0)

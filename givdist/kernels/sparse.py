@@ -1,8 +1,11 @@
 """The matrix products of a sparse tile. A dense tile leaves these to BLAS."""
 
+from typing import Any
+
 import numpy as np
 
-from givdist.kernels.jit import kernel, summing_kernel
+from givdist.kernels.elementary import choose
+from givdist.kernels.jit import inlined, kernel, summing_kernel
 
 
 @summing_kernel
@@ -21,6 +24,13 @@ def sampled_product(
     return out
 
 
+@inlined
+def _term(columns: np.ndarray, weights: np.ndarray, cell: int, stop: int) -> tuple[Any, Any]:
+    """A cell's weight and column. Past the row's end, the weight is 0."""
+    last = min(cell, stop - 1)
+    return choose(cell < stop, weights[last], 0.0), columns[last]
+
+
 @kernel
 def gather_rows(
     starts: np.ndarray, columns: np.ndarray, weights: np.ndarray, right: np.ndarray
@@ -28,10 +38,15 @@ def gather_rows(
     """`weights @ right`."""
     out = np.zeros((len(starts) - 1, right.shape[1]), right.dtype)
     for i in range(len(out)):
-        for cell in range(starts[i], starts[i + 1]):
-            j, weight = columns[cell], weights[cell]
-            for r in range(right.shape[1]):
-                out[i, r] += weight * right[j, r]
+        own, stop = out[i], starts[i + 1]
+        # Four cells at a time keep more reads in flight, and write the sums a quarter as often.
+        for cell in range(starts[i], stop, 4):
+            wa, a = _term(columns, weights, cell, stop)
+            wb, b = _term(columns, weights, cell + 1, stop)
+            wc, c = _term(columns, weights, cell + 2, stop)
+            wd, d = _term(columns, weights, cell + 3, stop)
+            for r in range(len(own)):
+                own[r] += wa * right[a, r] + wb * right[b, r] + wc * right[c, r] + wd * right[d, r]
     return out
 
 

@@ -20,7 +20,7 @@ from givdist.runtime.sweeps import Rows, Sums, TiledGrid
 
 # Directions beyond the rank, and passes, in the search for the data's leading subspace.
 SPARE_DIRECTIONS = 4
-POWER_PASSES = 2
+POWER_PASSES, FURTHER_POWER_PASSES = 2, 8
 HALS_ROUNDS, HALS_TOL = 100, 0.02
 # The share of the data's variance that is first taken to be noise.
 NOISE_SHARE = 0.05
@@ -118,16 +118,17 @@ class _PowerSweep:
 def spectral_start(tiles: TiledGrid, summary: Summary, form: Form, seed: int) -> Factors:
     """Find the data's leading subspace, and factorise that small stand-in for it."""
     (height, width), dtype = tiles.grid.shape, tiles.grid.dtype
-    size = min(form.rank + SPARE_DIRECTIONS, height, width)
+    size = min(form.rank + max(SPARE_DIRECTIONS, form.rank // 2), height, width)
+    density = min(summary.observed.sum() / (height * width), 1.0)
     right = RandomRows(width, np.zeros(size, dtype), 1.0, seed)[:]
     blank = RandomRows(height, np.zeros(size, dtype))
-    for _ in range(POWER_PASSES):
+    # Gaps act as noise here, which the weaker directions take more passes to rise above.
+    for _ in range(POWER_PASSES + round(FURTHER_POWER_PASSES * (1 - density) ** 3)):
         basis = np.column_stack([right @ _whitening(right), summary.mean]).astype(dtype)
         outcome = tiles.sweep(_PowerSweep(size, size), blank, basis)
         left, right = outcome.rows[:], outcome.columns[:]
     # The data, projected on the span of `left`, is `left @ right.T` once `left` is orthonormal.
     whitening = _whitening(left)
-    density = min(summary.observed.sum() / (height * width), 1.0)
     left, right = left @ whitening, right @ whitening / density
     turn = np.linalg.eigh(right.T @ right)[1][:, ::-1]
     left, right = left @ turn, right @ turn
@@ -136,9 +137,7 @@ def spectral_start(tiles: TiledGrid, summary: Summary, form: Form, seed: int) ->
             np.column_stack([np.ones(height), left]),
             np.column_stack([summary.mean, right]),
         )
-    # The more gaps, the rougher the stand-in, and the less there is to gain from fitting it well.
-    rounds = round(HALS_ROUNDS * max(density**2, 0.2))
-    rows, columns = _factorise(left, right, form, seed, rounds)
+    rows, columns = _factorise(left, right, form, seed)
     if form.intercept:
         rows, columns = (
             np.column_stack([rows, np.ones(height)]),
@@ -180,9 +179,7 @@ def _whitening(matrix: np.ndarray) -> np.ndarray:
     return vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T
 
 
-def _factorise(
-    left: np.ndarray, right: np.ndarray, form: Form, seed: int, rounds: int
-) -> tuple[Any, Any]:
+def _factorise(left: np.ndarray, right: np.ndarray, form: Form, seed: int) -> tuple[Any, Any]:
     """Non-negative factors of `left @ right.T`, by alternating coordinate descent."""
     columns = RandomRows(len(right), np.ones(form.rank), 1.0, seed + 1)[:].T.copy()
     rows = np.zeros((form.rank, len(left)))
@@ -195,7 +192,7 @@ def _factorise(
     else:
         size = np.sqrt(np.vdot(left.T @ left, right.T @ right) / (len(left) * len(right))) or 1.0
         rows = RandomRows(len(left), np.ones(form.rank), 1.0, seed)[:].T.copy() * size / form.rank
-    rows, columns = _alternate(rows, columns, left, right, form.row_bounds[0], rounds)
+    rows, columns = _alternate(rows, columns, left, right, form.row_bounds[0])
     sizes = [np.sqrt((side**2).mean(1, keepdims=True)) + 1e-3 for side in (rows, columns)]
     balance = np.sqrt(sizes[1] / sizes[0])
     return (rows * balance).T, (columns / balance).T
@@ -207,12 +204,11 @@ def _alternate(
     left: np.ndarray,
     right: np.ndarray,
     row_bound: float,
-    rounds: int,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each side in turn is fitted to the other, taken a little past its last step."""
     whole, errors = np.vdot(left.T @ left, right.T @ right), [np.inf]
     columns_ahead, momentum = columns, 0.0
-    for _ in range(rounds):
+    for _ in range(HALS_ROUNDS):
         last_rows, last_columns, rows, columns = rows, columns, rows.copy(), columns.copy()
         pull, gram = (columns_ahead @ right) @ left.T, columns_ahead @ columns_ahead.T
         descend(rows, pull, gram, row_bound, 2)

@@ -84,6 +84,7 @@ def _write_block(block: Block, lo: StoredArray, hi: StoredArray, mask: StoredArr
     block.check()
     region = tuple(slice(at, at + size) for at, size in zip(block.origin, block.shape, strict=True))
     # What lies under a false mask is not data, and may be what the user meant to hide.
-    lo[region] = np.where(block.mask, block.lo, np.nan).reshape(block.shape)
-    hi[region] = np.where(block.mask, block.hi, np.nan).reshape(block.shape)
+    kept = np.array([np.nan, 1], block.lo.dtype).take(block.mask)
+    lo[region] = (block.lo * kept).reshape(block.shape)
+    hi[region] = (block.hi * kept).reshape(block.shape)
     mask[region] = block.mask.reshape(block.shape)

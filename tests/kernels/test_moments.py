@@ -5,8 +5,9 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import stats
 
-from givdist.kernels.moments import one_sided_moments, truncated_moments
+from givdist.kernels.moments import one_sided_moments, quantiles, truncated_moments
 
 STARTS = [0, 1e-3, 0.2, 0.5, 1, 1.9, 2.1, 3, 5, 8, 12, 30, 45, 200, 1000]
 WIDTHS = [1e-12, 1e-8, 1e-4, 2e-3, 0.03, 0.2, 0.6, 0.99, 1.01, 1.5, 3, 10, 100, 3000, np.inf]
@@ -63,3 +64,11 @@ def test_moments_are_always_possible(mean, std, lo, width):
     assert lo <= estimate <= lo + width
     assert 0 < variance <= std**2 * (1 + 1e-12)
     assert -np.inf < log_mass <= 1e-15
+
+
+@pytest.mark.parametrize("share", [1e-6, 0.05, 0.5, 0.95])
+def test_quantiles_match_scipy(share):
+    ends = [(s * a, s * a + w) for s, a, w in itertools.product((1, -1), STARTS, WIDTHS[3:])]
+    a, b = np.array([*ends, *((-b, -a) for a, b in ends), (-np.inf, np.inf)]).T.copy()
+    found = quantiles(a, b, truncated_moments(0, 1, a, b)[2], share)
+    np.testing.assert_allclose(found, stats.truncnorm.ppf(share, a, b), rtol=1e-10, atol=1e-10)
