@@ -147,7 +147,7 @@ def exact_and_sparse(run):
 
 
 def streamed_pass(run):
-    data = stores.PlantedChunks(run.rows(300_000), run.pick(1000, 40), 12, run.seed).data()
+    data = stores.PlantedChunks(run.rows(150_000), run.pick(1000, 40), 12, run.seed).data()
     ours, plain = run.folder / "streamed.zarr", run.folder / "plain.zarr"
     givdist.write_store(data, ours, overwrite=True)
     givdist.open_store(ours).drop_encoding().to_zarr(plain, mode="w", consolidated=False)
@@ -166,13 +166,13 @@ def streamed_pass(run):
         )
 
 
-def _cached_fit(run):
+def _cached_fit(run, iterations=20):
     path = run.folder / "cached.zarr"
     if not path.exists():
         givdist.write_store(
-            stores.PlantedChunks(run.rows(200_000), run.pick(1000, 40), 12, run.seed).data(), path
+            stores.PlantedChunks(run.rows(100_000), run.pick(1000, 40), 12, run.seed).data(), path
         )
-    return timed(lambda: IntervalNMF(12, max_iter=run.pick(20, 2), tol=0).fit(path))
+    return timed(lambda: IntervalNMF(12, max_iter=run.pick(iterations, 2), tol=0).fit(path))
 
 
 def _on(client, work):
@@ -184,19 +184,19 @@ def _on(client, work):
 
 
 def two_workers(run):
-    return _two_against_one(run, _cached_fit(run))
+    return _two_against_one(run, _cached_fit(run), _cached_fit(run, 1))
 
 
-def _two_against_one(run, fit):
+def _two_against_one(run, fit, warm):
     with local_cluster(1, "8GiB") as one, local_cluster(2, "8GiB") as two:
-        _on(one, fit)()
+        _on(one, warm)()
         return side_by_side(run, _on(two, fit), _on(one, fit), faster=1.7)
 
 
 def local_cluster_against_threads(run):
     fit = _cached_fit(run)
     with dask.config.set(num_workers=2):
-        fit()
+        _cached_fit(run, 1)()
         threads = [fit() for _ in range(run.repeats)]
     with local_cluster(2, "8GiB"):
         return side_by_side(run, fit, threads.pop, at_most=1.25)
@@ -230,7 +230,7 @@ def neural_on_two_workers(run):
     table = imputation.with_gaps(
         imputation.curved(run.rows(100_000), run.pick(20, 4), run.seed), 0.1
     )
-    return _two_against_one(run, timed(lambda: _neural(table)))
+    return _two_against_one(run, timed(lambda: _neural(table)), lambda: _neural(table[:100]))
 
 
 def reading_a_table(run):
@@ -309,12 +309,12 @@ ROWS = {
         neural_on_two_workers,
     ),
     "streamed": (
-        'a streamed pass of `solver="mu"`, planted(300000, 1000, 12), two 1 GiB workers',
+        'a streamed pass of `solver="mu"`, planted(150000, 1000, 12), two 1 GiB workers',
         "a Dask sum of the arrays",
         streamed_pass,
     ),
     "workers": (
-        "20 iterations on two one-thread workers, planted(200000, 1000, 12)",
+        "20 iterations on two one-thread workers, planted(100000, 1000, 12)",
         "one worker",
         two_workers,
     ),
