@@ -2,13 +2,16 @@
 
 import os
 import sys
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from itertools import cycle
 from typing import Any
 
 import dask
 import distributed
+from dask.optimization import cull
 from dask.task_spec import TaskRef
 from dask.utils import parse_timedelta
 
@@ -24,7 +27,7 @@ WORKER_BASE_BYTES = 300 * 2**20
 # Dask pauses a worker at 80% of its limit.
 USABLE_SHARE = 0.75
 UNLIMITED_WORKER_BYTES = 4 * 2**30
-ATTEMPTS = 4
+ATTEMPTS = 20
 
 
 class _DataLostError(ClusterError):
@@ -98,6 +101,8 @@ class ClusterExecutor(Executor):
         super().__init__(listener=listener)
         self.client = client
         self._stage: str | None = None
+        self._preferred: set[str] = set()
+        self._can_retry = False
         with self._explaining():
             check_workers(client)
             self.threads = self.resources().threads
@@ -111,12 +116,30 @@ class ClusterExecutor(Executor):
         per_task = min(free / count for free, count in zip(room, threads, strict=True)) / 2
         return Resources(sum(threads), per_task, sum(room) / 2)
 
+    def crew(self) -> dict[str, int]:
+        with self._explaining():
+            return dict(self.client.nthreads())
+
     def run(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
-        return self._gather(self.keep(graph, wanted))
+        return self._gather(self._submit(graph.tasks, [ref.key for ref in wanted]))
 
     def keep(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
+        # Dealt out evenly: each later pass follows these results, and waits for the fullest.
+        crew, shares = self.crew(), defaultdict(list)
+        seats = [w for n in range(max(crew.values(), default=0)) for w in crew if n < crew[w]]
+        for ref, worker in zip(wanted, cycle(seats or [None]), strict=False):
+            shares[worker].append(ref.key)
+        kept = {}
+        self._preferred |= set(crew)
+        for worker, keys in shares.items():
+            preference = {"workers": [worker], "allow_other_workers": True} if worker else {}
+            futures = self._submit(cull(graph.tasks, keys)[0], keys, **preference)
+            kept.update(zip(keys, futures, strict=True))
+        return [kept[ref.key] for ref in wanted]
+
+    def _submit(self, tasks: dict[Any, Any], keys: list[Any], **options: Any) -> list[Any]:
         with self._explaining():
-            return list(self.client.get(graph.tasks, [ref.key for ref in wanted], sync=False))
+            return list(self.client.get(tasks, keys, sync=False, **options))
 
     def send(self, values: list[Any]) -> list[Any]:
         with self._explaining():
@@ -125,9 +148,12 @@ class ClusterExecutor(Executor):
     def recovering(self, work: Callable[[], Any], forget: Callable[[], None]) -> Any:
         for _ in range(ATTEMPTS - 1):
             try:
+                self._can_retry = True
                 return work()
             except _DataLostError:
                 forget()
+            finally:
+                self._can_retry = False
         return work()
 
     def check_visible(self, url: str) -> None:
@@ -160,6 +186,7 @@ class ClusterExecutor(Executor):
             try:
                 # Short waits, so that a failure or a cancellation is noticed within a long pass.
                 while not self._settled(futures):
+                    self._check_preferred()
                     if self._stage:
                         self.report(self._stage, sum(f.done() for f in futures), len(futures))
                     else:
@@ -168,6 +195,17 @@ class ClusterExecutor(Executor):
             finally:
                 for future in futures:
                     future.release()
+
+    def _check_preferred(self) -> None:
+        """A task that prefers a dead worker is never given to one that joins an empty cluster."""
+        if (
+            self._can_retry
+            and self._preferred
+            and (crew := self.crew())
+            and self._preferred - set(crew)
+        ):
+            self._preferred = set()
+            raise _DataLostError("The cluster keeps losing its workers.")
 
     def _settled(self, futures: list[Any]) -> bool:
         try:

@@ -45,6 +45,10 @@ class Executor:
         memory = parse_bytes(dask.config.get("givdist.memory", None) or _local_memory())
         return Resources(self.threads, memory / 4 / self.threads, memory / 2)
 
+    def crew(self) -> dict[str, int]:
+        """The workers that there are now, and their threads."""
+        return {"local": self.threads}
+
     def run(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
         """The wanted results. `serial` says that the graph has nothing to run side by side."""
         keys = [ref.key for ref in wanted]

@@ -5,7 +5,7 @@ tile goes through every step while it is in cache, and the data is read once. Wh
 among blocks, their sums are combined between the two halves, and the data is read twice.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
 
@@ -19,6 +19,10 @@ from givdist.runtime.grid import Grid
 from givdist.runtime.shelf import Shelf, assemble, put_part
 
 Sums = tuple[Any, ...]
+# What the tasks of a pass return: for each band, and for each strip.
+Results = tuple[Sequence[Any], Sequence[Any]]
+# The driver adds the blocks' column sums itself if they hold about this many numbers or fewer.
+FEW_VALUES = 2**19
 
 
 class Rows(NamedTuple):
@@ -80,6 +84,7 @@ class TiledGrid:
         needed = layout.cells * cell_bytes + intervals * (8 + 2 * size)
         self.streamed = needed > self.executor.resources().cache_memory
         self._kept: dict[tuple[int, ...], Any] = {}
+        self._crew: dict[str, int] = {}
 
     def sweep(self, sweep: Sweep, rows: Any, columns: Any) -> Outcome:
         """Run one pass. The states are arrays, or anything that gives one when it is sliced."""
@@ -88,8 +93,44 @@ class TiledGrid:
     def _sweep(self, sweep: Sweep, rows: Any, columns: Any) -> Outcome:
         grid, plan = self.grid, self.grid.plan
         graph = grid.graph() if self.streamed else Graph()
-        recipe, block = graph.constant(sweep), self._blocks(graph)
-        row_home = self._shelf.place((grid.shape[0], sweep.row_width), grid.dtype, plan.unit[0])
+        homes = (
+            self._shelf.place((grid.shape[0], sweep.row_width), grid.dtype, plan.unit[0]),
+            self._shelf.place((grid.shape[1], sweep.column_width), grid.dtype, plan.unit[1]),
+        )
+        column_values = grid.shape[1] * max(sweep.column_width, columns.shape[1])
+        few = len(plan.strips) == 1 and len(plan.bands) * column_values <= FEW_VALUES
+        by_band, by_strip = (self._on_driver if few else self._in_tree)(
+            graph, sweep, rows, columns, homes
+        )
+        cell_totals, row_totals = add_up([totals for _, totals in by_band])
+        return Outcome(
+            assemble(homes[0], [part for part, _ in by_band]),
+            cell_totals,
+            row_totals,
+            assemble(homes[1], [part for part, _ in by_strip]) if by_strip else None,
+            tuple(report for _, report in by_strip),
+        )
+
+    def _on_driver(
+        self, graph: Graph, sweep: Sweep, rows: Any, columns: Any, homes: Any
+    ) -> Results:
+        """With few sums, each task after the blocks' would cost more to schedule than to do."""
+        block, (strip,) = self._blocks(graph), self.grid.plan.strips
+        prepared = _prepare_columns(sweep, columns[strip], 0)
+        tasks = [
+            graph.add(
+                _whole_rows, sweep, block(i, 0), part_of(rows, band), prepared, homes[0], band
+            )
+            for i, band in enumerate(self.grid.plan.bands)
+        ]
+        serial = self.grid.serial or (len(tasks) == 1 and not self.streamed)
+        by_band, sums = zip(*self.executor.run(graph, tasks, serial), strict=True)
+        if not sweep.column_width:
+            return by_band, []
+        return by_band, [_update_columns(sweep, add_up(list(sums)), prepared, homes[1], strip)]
+
+    def _in_tree(self, graph: Graph, sweep: Sweep, rows: Any, columns: Any, homes: Any) -> Results:
+        plan, recipe, block = self.grid.plan, graph.constant(sweep), self._blocks(graph)
         prepared = [
             graph.add(_prepare_columns, recipe, part_of(columns, strip), strip.start)
             for strip in plan.strips
@@ -100,7 +141,7 @@ class TiledGrid:
             state = part_of(rows, band)
             if len(prepared) == 1:
                 done = graph.add(
-                    _whole_rows, recipe, block(i, 0), state, prepared[0], row_home, band
+                    _whole_rows, recipe, block(i, 0), state, prepared[0], homes[0], band
                 )
                 partial[0].append(graph.item(done, 1))
             else:
@@ -110,38 +151,26 @@ class TiledGrid:
                     for j, strip in enumerate(prepared)
                 ]
                 done = graph.add(
-                    _join_rows, recipe, graph.reduce(add_up, sums), state, row_home, band
+                    _join_rows, recipe, graph.reduce(add_up, sums), state, homes[0], band
                 )
                 for j, strip in enumerate(prepared if sweep.column_width else ()):
                     partial[j].append(graph.add(_column_half, recipe, block(i, j), done, strip))
             updates.append(graph.item(done, 0))
-        column_home = None
         if sweep.column_width:
-            column_home = self._shelf.place(
-                (grid.shape[1], sweep.column_width), grid.dtype, plan.unit[1]
-            )
             for cut, own, parts in zip(plan.strips, prepared, partial, strict=True):
                 total = graph.reduce(add_up, parts)
-                updates.append(graph.add(_update_columns, recipe, total, own, column_home, cut))
-
-        serial = grid.serial or (len(grid.places) == 1 and not self.streamed)
-        results = self.executor.run(graph, updates, serial)
-        by_band, by_strip = results[: len(plan.bands)], results[len(plan.bands) :]
-        cell_totals, row_totals = add_up([totals for _, totals in by_band])
-        return Outcome(
-            assemble(row_home, [part for part, _ in by_band]),
-            cell_totals,
-            row_totals,
-            assemble(column_home, [part for part, _ in by_strip]) if by_strip else None,
-            tuple(report for _, report in by_strip),
-        )
+                updates.append(graph.add(_update_columns, recipe, total, own, homes[1], cut))
+        results = self.executor.run(graph, updates)
+        return results[: len(plan.bands)], results[len(plan.bands) :]
 
     def _blocks(self, graph: Graph) -> Callable[[int, int], Any]:
         if self.streamed:
             # Read inside the task that uses it, so that no block waits in memory.
             prepare = graph.constant(self._prepare)
             return lambda i, j: Task(None, _tile_block, prepare, self.grid.block(i, j))
-        if not self._kept:
+        # When workers come or go, the blocks are dealt out again.
+        if (crew := self.executor.crew()) != self._crew or not self._kept:
+            self._crew, self._kept = crew, {}
             loading = self.grid.graph()
             prepare = loading.constant(self._prepare)
             tasks = [

@@ -59,6 +59,15 @@ def test_the_sparse_layout_gives_the_papers_answer(blocks):
         assert_is_the_papers(fit_from_start(givdist.from_triplets(*records, shape=mask.shape)))
 
 
+@pytest.mark.parametrize("where", ["threads", "cluster"])
+def test_sums_added_in_a_tree_give_the_papers_answer(request, monkeypatch, where):
+    monkeypatch.setattr("givdist.runtime.sweeps.FEW_VALUES", 0)
+    if where == "cluster":
+        request.getfixturevalue("client")
+    with dask.config.set({"givdist.block-shape": (15, 40)}):
+        assert_is_the_papers(fit_from_start(CASE.data))
+
+
 def test_float32_data_is_fitted_in_float32():
     lo, hi, mask = CASE.bounds
     model = fit_from_start(givdist.from_bounds(lo.astype("f4"), hi.astype("f4"), mask))
