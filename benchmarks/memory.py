@@ -5,7 +5,6 @@ import resource
 import shutil
 import sys
 from concurrent.futures import ProcessPoolExecutor
-from functools import partial
 
 import numpy as np
 
@@ -13,7 +12,6 @@ import givdist
 from benchmarks import imputation, stores
 from benchmarks.timing import local_cluster, seconds
 from benchmarks.workloads import planted_records
-from givdist.nmf.start import ROW_PASSES
 
 
 def apart(function, *arguments):
@@ -43,8 +41,8 @@ def _on_small_workers(work):
         return took, f"client {peak()}; workers {peaks}; {restarted} restarted"
 
 
-def _fit_on_small_workers(matrix, path, **settings):
-    model = givdist.IntervalNMF(matrix.rank, **settings)
+def _fit_on_small_workers(matrix, path):
+    model = givdist.IntervalNMF(matrix.rank)
     took, peaks = _on_small_workers(lambda: model.fit(path))
     each = np.median(np.diff(model.history_["seconds"])) / np.prod(matrix.shape) * 1e9
     return {
@@ -54,29 +52,22 @@ def _fit_on_small_workers(matrix, path, **settings):
     }
 
 
-def dense(run, rows, columns, rank, fits):
+def dense(run, rows, columns, rank):
     matrix, path = stores.PlantedChunks(rows, columns, rank, run.seed), run.folder / "large.zarr"
     apart(_write, matrix, path)
     name = f"planted({rows}, {columns}, {rank}), {9 * rows * columns / 2**30:.1f} GiB"
-    for label, settings in fits.items():
-        yield {"work": f"{name}, {label}"} | apart(
-            partial(_fit_on_small_workers, **settings), matrix, path
-        )
+    yield {"work": name} | apart(_fit_on_small_workers, matrix, path)
     shutil.rmtree(path)
 
 
 def tall(run):
-    # Checking the cells and placing the rows are passes too.
-    fits = {"10 passes": {"max_iter": 10 - 1 - ROW_PASSES}, "to convergence": {}}
     for rows in run.pick((240_000, 2_400_000), [600]):
-        yield from dense(run, round(rows * run.size), run.pick(1000, 40), 12, fits)
+        yield from dense(run, round(rows * run.size), run.pick(1000, 40), run.pick(12, 3))
 
 
 def wide(run):
     for columns in run.pick((50_000, 500_000), [3000]):
-        yield from dense(
-            run, run.pick(2000, 100), round(columns * run.size), 8, {"to convergence": {}}
-        )
+        yield from dense(run, run.pick(2000, 100), round(columns * run.size), 8)
 
 
 def _write_sparse(shape, count, seed, path):

@@ -1,5 +1,6 @@
 """A whole fit: survey the matrix, choose its units and rank, start, iterate, and present."""
 
+import gc
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -19,6 +20,7 @@ from givdist.nmf.settings import Settings
 from givdist.nmf.solver import Factors, Solver, State, expected_iterations, iterate
 from givdist.nmf.start import Summary, fit_quickly, random_start, spectral_start, start_from_columns
 from givdist.nmf.units import Units, units_for
+from givdist.runtime.allocator import return_freed_memory
 from givdist.runtime.checkpoint import Checkpoint
 from givdist.runtime.executor import Executor
 from givdist.runtime.shelf import Shelf, gathered
@@ -31,6 +33,8 @@ SAMPLE_PAYS_FROM = 4
 SAMPLE_TOL = 3e-4
 # The spectral start works on the driver, on a few numbers for each row.
 MOST_SPECTRAL_ROWS = 2**20
+# With more, each stage leaves enough behind on the client to be worth clearing up.
+MANY_COLUMNS = 2**15
 
 
 @dataclass(frozen=True)
@@ -68,6 +72,7 @@ def fit(
     survey = surveyed.survey
     check_observed(survey)
     units = units_for(survey, settings)
+    _tidy(survey)
 
     checkpoint, state = None, None
     if checkpoint_url:
@@ -94,8 +99,10 @@ def fit(
     if not state:
         executor.report("Starting")
         state = solver.begin(_start(tiles, surveyed, units, form, settings, given, shelf))
+    _tidy(survey)
     state, converged = _run(solver, state, settings, survey, checkpoint, choice, executor)
 
+    _tidy(survey)
     factors, objectives = solver.end(state)
     if settings.paper:
         factors = with_mean_prior(factors, executor, shelf)
@@ -126,6 +133,12 @@ def fit(
         resumed_at,
         checkpoint,
     )
+
+
+def _tidy(survey: Survey) -> None:
+    if len(survey.exact) > MANY_COLUMNS:
+        gc.collect()
+        return_freed_memory()
 
 
 def history_frame(objectives: Any, seconds: Any) -> pd.DataFrame:

@@ -111,7 +111,7 @@ def presented(factors: Factors, form: Form, executor: Executor, shelf: Shelf) ->
     backward = np.eye(form.width)
     backward[:rank, :rank] = np.diag(size)[:, order]
     backward[:rank, rank:] = least[:, None]
-    for strip in cut(len(columns), 2**22 // form.width**2):
+    for strip in cut(len(columns), 2**19 // form.width**2):
         own, covariance = form.split(columns[strip])
         columns[strip, : form.width] = own @ backward
         if form.uncertain:

@@ -16,6 +16,8 @@ from givdist.nmf.newton_sweep import Form, NewtonSweep
 from givdist.nmf.priors import Prior
 from givdist.nmf.solver import Factors, iterate
 from givdist.nmf.units import Units
+from givdist.runtime.graph import add_up
+from givdist.runtime.plan import cut
 from givdist.runtime.sweeps import Rows, Sums, TiledGrid
 
 # Directions beyond the rank, and passes, in the search for the data's leading subspace.
@@ -24,6 +26,7 @@ POWER_PASSES, FURTHER_POWER_PASSES = 2, 8
 HALS_ROUNDS, HALS_TOL = 100, 0.02
 # The share of the data's variance that is first taken to be noise.
 NOISE_SHARE = 0.05
+MOST_STAND_IN_COLUMNS = 2**15
 ROW_PASSES = 2
 QUICK_MAX_ITER = 100
 
@@ -120,34 +123,49 @@ def spectral_start(tiles: TiledGrid, summary: Summary, form: Form, seed: int) ->
     (height, width), dtype = tiles.grid.shape, tiles.grid.dtype
     size = min(form.rank + max(SPARE_DIRECTIONS, form.rank // 2), height, width)
     density = min(summary.observed.sum() / (height * width), 1.0)
-    right = RandomRows(width, np.zeros(size, dtype), 1.0, seed)[:]
+    left, right = _leading_subspace(tiles, summary, size, density, seed)
+    if not form.intercept:
+        left = np.column_stack([np.ones(height), left])
+        right = np.column_stack([summary.mean.astype(dtype), right])
+    # Some of a very wide matrix's columns are enough to find the rows, and the rows give the rest.
+    step = -(-width // MOST_STAND_IN_COLUMNS)
+    rows, some = _factorise(left, right[::step].astype(np.float64), form, seed)
+    columns = np.empty((width, form.width), dtype)
+    columns[::step, : form.rank] = some
+    for strip in cut(width, MOST_STAND_IN_COLUMNS) if step > 1 else ():
+        own = np.zeros((form.rank, strip.stop - strip.start))
+        descend(own, (rows.T @ left) @ right[strip].T, rows.T @ rows, 0.0, HALS_ROUNDS)
+        columns[strip, : form.rank] = own.T
+    if form.intercept:
+        rows, columns[:, -1] = np.column_stack([rows, np.ones(height)]), summary.mean
+    precision = np.full(width, 1 / (NOISE_SHARE * summary.total_variance))
+    prior = Prior.around(rows[:, : form.rank], BROAD)
+    return Factors(rows.astype(dtype, order="C"), columns, precision, prior)
+
+
+def _leading_subspace(
+    tiles: TiledGrid, summary: Summary, size: int, density: float, seed: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`left` and `right`, with `left @ right.T` near the centred data, the strongest first."""
+    (height, width), dtype = tiles.grid.shape, tiles.grid.dtype
+    source = RandomRows(width, np.zeros(size, dtype), 1.0, seed)
+    right = np.concatenate([source[strip] for strip in cut(width, MOST_STAND_IN_COLUMNS)])
     blank = RandomRows(height, np.zeros(size, dtype))
     # Gaps act as noise here, which the weaker directions take more passes to rise above.
     for _ in range(POWER_PASSES + round(FURTHER_POWER_PASSES * (1 - density) ** 3)):
-        basis = np.column_stack([right @ _whitening(right), summary.mean]).astype(dtype)
-        outcome = tiles.sweep(_PowerSweep(size, size), blank, basis)
+        right = right @ _whitening(right).astype(dtype)
+        right = np.column_stack([right, summary.mean.astype(dtype)])
+        outcome = tiles.sweep(_PowerSweep(size, size), blank, right)
         left, right = outcome.rows[:], outcome.columns[:]
     # The data, projected on the span of `left`, is `left @ right.T` once `left` is orthonormal.
     whitening = _whitening(left)
-    left, right = left @ whitening, right @ whitening / density
-    turn = np.linalg.eigh(right.T @ right)[1][:, ::-1]
-    left, right = left @ turn, right @ turn
-    if not form.intercept:
-        left, right = (
-            np.column_stack([np.ones(height), left]),
-            np.column_stack([summary.mean, right]),
-        )
-    rows, columns = _factorise(left, right, form, seed)
-    if form.intercept:
-        rows, columns = (
-            np.column_stack([rows, np.ones(height)]),
-            np.column_stack([columns, summary.mean]),
-        )
-    precision = np.full(width, 1 / (NOISE_SHARE * summary.total_variance))
-    prior = Prior.around(rows[:, : form.rank], BROAD)
-    return Factors(
-        rows.astype(dtype, order="C"), columns.astype(dtype, order="C"), precision, prior
-    )
+    turn = whitening @ np.linalg.eigh(whitening @ _gram(right) @ whitening)[1][:, ::-1]
+    return left @ turn, right @ (turn / density).astype(dtype)
+
+
+def _gram(matrix: np.ndarray) -> np.ndarray:
+    parts = (matrix[part].astype(np.float64) for part in cut(len(matrix), MOST_STAND_IN_COLUMNS))
+    return add_up([part.T @ part for part in parts])
 
 
 def fit_quickly(
@@ -173,8 +191,7 @@ def start_from_columns(tiles: TiledGrid, form: Form, fitted: Factors) -> Factors
 
 def _whitening(matrix: np.ndarray) -> np.ndarray:
     """The symmetric matrix that makes the columns orthonormal. Empty directions stay empty."""
-    wide = matrix.astype(np.float64)
-    values, vectors = np.linalg.eigh(wide.T @ wide)
+    values, vectors = np.linalg.eigh(_gram(matrix))
     kept = values > max(values[-1] * 1e-11, 1e-20)
     return vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T
 

@@ -18,6 +18,7 @@ from dask.utils import parse_timedelta
 from givdist.errors import ClusterError
 from givdist.runtime.executor import Executor, Resources
 from givdist.runtime.graph import Graph
+from givdist.runtime.plan import cut
 from givdist.runtime.progress import Listener
 from givdist.store.location import is_remote
 from givdist.version import __version__
@@ -28,6 +29,7 @@ WORKER_BASE_BYTES = 300 * 2**20
 USABLE_SHARE = 0.75
 UNLIMITED_WORKER_BYTES = 4 * 2**30
 ATTEMPTS = 20
+GATHERED_AT_ONCE = 32
 
 
 class _DataLostError(ClusterError):
@@ -191,7 +193,9 @@ class ClusterExecutor(Executor):
                         self.report(self._stage, sum(f.done() for f in futures), len(futures))
                     else:
                         self.listener(self.last_event)
-                return self.client.gather(futures)
+                # In batches, since each is copied on its way through the scheduler.
+                batches = cut(len(futures), max(GATHERED_AT_ONCE, len(futures) // 16))
+                return [value for batch in batches for value in self.client.gather(futures[batch])]
             finally:
                 for future in futures:
                     future.release()

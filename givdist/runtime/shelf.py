@@ -21,7 +21,7 @@ from givdist.store.location import filesystem, reaching, resolve
 from givdist.store.staging import remove_group
 
 # On a cluster, each copy on its way through the scheduler counts, so a store pays sooner.
-_WORTH_STORING_SHARE = 1 / 16
+_WORTH_STORING_SHARE = 1 / 32
 
 
 def driver_limit() -> int:

@@ -31,7 +31,7 @@ class Sampling:
     seed: int = 0
     # Columns are sampled too if that is the only way to keep this many rows. 0: never.
     least_rows: int = 0
-    # A sample with a larger share of the rows than this is of no use, and is not drawn.
+    # If under 1: a sample is of use only with every column, and at most this share of the rows.
     most_share: float = 1.0
 
 
@@ -57,7 +57,7 @@ def survey_matrix(
     grid = Grid(data, executor)
     plan = grid.plan
     shares = _shares(grid, sampling) if sampling else (0.0, 0.0)
-    if sampling and shares[0] > sampling.most_share:
+    if sampling and sampling.most_share < 1 and (shares[0] > sampling.most_share or shares[1] < 1):
         sampling = None
     whole = shares == (1, 1) and not is_lazy(data)
     draw = None if whole or not sampling else (sampling.seed, shares)

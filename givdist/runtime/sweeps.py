@@ -131,10 +131,7 @@ class TiledGrid:
 
     def _in_tree(self, graph: Graph, sweep: Sweep, rows: Any, columns: Any, homes: Any) -> Results:
         plan, recipe, block = self.grid.plan, graph.constant(sweep), self._blocks(graph)
-        prepared = [
-            graph.add(_prepare_columns, recipe, part_of(columns, strip), strip.start)
-            for strip in plan.strips
-        ]
+        prepared = [self._prepared(graph, recipe, columns, strip) for strip in plan.strips]
         updates: list[TaskRef] = []
         partial: list[list[TaskRef]] = [[] for _ in prepared]
         for i, band in enumerate(plan.bands):
@@ -162,6 +159,14 @@ class TiledGrid:
                 updates.append(graph.add(_update_columns, recipe, total, own, homes[1], cut))
         results = self.executor.run(graph, updates)
         return results[: len(plan.bands)], results[len(plan.bands) :]
+
+    def _prepared(self, graph: Graph, recipe: TaskRef, columns: Any, strip: slice) -> Any:
+        state = part_of(columns, strip)
+        if len(self.grid.plan.strips) == 1:
+            return graph.add(_prepare_columns, recipe, state, strip.start)
+        # Again in each task: every strip's would otherwise be held from one half to the other.
+        state = graph.constant(state) if isinstance(state, np.ndarray) else state
+        return Task(None, _prepare_columns, recipe, state, strip.start)
 
     def _blocks(self, graph: Graph) -> Callable[[int, int], Any]:
         if self.streamed:

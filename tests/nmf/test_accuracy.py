@@ -81,6 +81,15 @@ def test_log_scale_components_are_the_separate_sources():
     np.testing.assert_allclose(model.components_, sources, atol=0.06)
 
 
+@pytest.mark.parametrize("scale", ["linear", "log"])
+def test_a_very_wide_matrix_starts_as_well_from_some_of_its_columns(monkeypatch, scale):
+    values = planted(60, 900, 3, dtype=np.float64).values + 1
+    whole = givdist.IntervalNMF(3, scale=scale, max_iter=3).fit(values).score(values)
+    monkeypatch.setattr("givdist.nmf.start.MOST_STAND_IN_COLUMNS", 200)
+    some = givdist.IntervalNMF(3, scale=scale, max_iter=3).fit(values).score(values)
+    assert some == pytest.approx(whole, abs=0.02)
+
+
 def test_mixed_units_cost_no_accuracy():
     case = planted(150, 60, 4, dtype=np.float64)
     factor = 10.0 ** np.random.default_rng(0).integers(-4, 5, 60)

@@ -8,9 +8,11 @@ import sys
 import dask
 import numpy as np
 import pytest
+import xarray as xr
 from distributed import Client
 
 import givdist
+from benchmarks import imputation
 from benchmarks.workloads import planted
 from givdist.runtime.progress import listening
 from tests.servers import GIVDIST, Cluster, free_port, run_givdist, running, wait_until
@@ -182,3 +184,17 @@ def test_workers_that_cannot_do_the_work_are_named_at_once(store):
         client.run(lambda: setattr(__import__("givdist"), "__version__", "0.0.1"))
         with pytest.raises(givdist.ClusterError, match=r"has givdist 0\.0\.1, but this client has"):
             givdist.IntervalNMF(1).fit(DATA)
+
+
+def test_a_detached_imputation_survives_the_loss_of_a_worker(tmp_path):
+    gappy = imputation.with_gaps(imputation.curved(1500, 6), 0.1)
+    givdist.write_store(gappy, tmp_path / "x.zarr")
+    with Cluster() as cluster, Client(cluster.address) as client:
+        client.wait_for_workers(2)
+        command = ("impute", "x.zarr", "-o", "filled.zarr", "--scheduler", cluster.address)
+        job = givdist.get_job(run_givdist(*command, "--detach", cwd=tmp_path).stdout.strip())
+        wait_until(lambda: "first_stage" in str(client.processing()))
+        cluster.workers[0].kill()
+        job.wait(120)
+    expected = givdist.NeuralImputer().fit_transform(gappy)
+    np.testing.assert_allclose(xr.open_zarr(tmp_path / "filled.zarr")["value"], expected, atol=1e-6)
