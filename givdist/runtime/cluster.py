@@ -131,7 +131,7 @@ class ClusterExecutor(Executor):
         seats = [w for n in range(max(crew.values(), default=0)) for w in crew if n < crew[w]]
         for ref, worker in zip(wanted, cycle(seats or [None]), strict=False):
             shares[worker].append(ref.key)
-        kept = {}
+        kept: dict[Any, Any] = {}
         self._preferred |= set(crew)
         for worker, keys in shares.items():
             preference = {"workers": [worker], "allow_other_workers": True} if worker else {}
