@@ -41,22 +41,23 @@ def _on_small_workers(work):
         return took, f"client {peak()}; workers {peaks}; {restarted} restarted"
 
 
-def _fit_on_small_workers(matrix, path):
-    model = givdist.IntervalNMF(matrix.rank)
+def _fit_on_small_workers(matrix, path, max_iter):
+    model = givdist.IntervalNMF(matrix.rank, max_iter=max_iter)
     took, peaks = _on_small_workers(lambda: model.fit(path))
     each = np.median(np.diff(model.history_["seconds"])) / np.prod(matrix.shape) * 1e9
     return {
         "time": f"{took:.0f} s; {each:.1f} ns a cell and iteration",
         "peak memory": peaks,
-        "result": f"RMSE {matrix.error(model):.4f} after {model.n_iter_} iterations",
+        "result": f"RMSE {matrix.error(model):.4f} after {model.n_iter_} iterations"
+        + ", converged" * model.converged_,
     }
 
 
-def dense(run, rows, columns, rank):
+def dense(run, rows, columns, rank, max_iter=None):
     matrix, path = stores.PlantedChunks(rows, columns, rank, run.seed), run.folder / "large.zarr"
     apart(_write, matrix, path)
     name = f"planted({rows}, {columns}, {rank}), {9 * rows * columns / 2**30:.1f} GiB"
-    yield {"work": name} | apart(_fit_on_small_workers, matrix, path)
+    yield {"work": name} | apart(_fit_on_small_workers, matrix, path, max_iter)
     shutil.rmtree(path)
 
 
@@ -67,7 +68,7 @@ def tall(run):
 
 def wide(run):
     for columns in run.pick((50_000, 500_000), [3000]):
-        yield from dense(run, run.pick(2000, 100), round(columns * run.size), 8)
+        yield from dense(run, run.pick(2000, 100), round(columns * run.size), 8, max_iter=4)
 
 
 def _write_sparse(shape, count, seed, path):

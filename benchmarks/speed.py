@@ -202,8 +202,8 @@ def local_cluster_against_threads(run):
         return side_by_side(run, fit, threads.pop, at_most=1.25)
 
 
-def _filling_tables(run, fill):
-    names, shares = run.pick((imputation.TABLES, imputation.SHARES), (["MASS/crabs"], [0.02]))
+def _filling_tables(run, fill, names):
+    names, shares = run.pick((names, imputation.SHARES), (["MASS/crabs"], [0.02]))
     tables = [imputation.with_gaps(imputation.table(n), s, run.seed) for n in names for s in shares]
     return timed(lambda: [fill(table) for table in tables])
 
@@ -212,18 +212,19 @@ def _neural(table, method="auto"):
     return givdist.NeuralImputer(method=method).fit_transform(table)
 
 
-def _neural_against(run, fill, faster):
+def _neural_against(run, fill, names, faster):
     with one_core():
-        peer = _filling_tables(run, fill)()  # it takes minutes, so it runs once
-        return side_by_side(run, _filling_tables(run, _neural), lambda: peer, faster=faster)
+        peer = _filling_tables(run, fill, names)()  # it takes minutes, so it runs once
+        return side_by_side(run, _filling_tables(run, _neural, names), lambda: peer, faster=faster)
 
 
 def neural_against_trees(run):
-    return _neural_against(run, partial(imputation.peer_fill, "trees"), 4)
+    return _neural_against(run, partial(imputation.peer_fill, "trees"), imputation.TABLES, 4)
 
 
 def neural_against_the_paper(run):
-    return _neural_against(run, partial(_neural, method="paper"), 20)
+    # The two smallest tables: the paper's cost grows with the square of the rows.
+    return _neural_against(run, partial(_neural, method="paper"), ("MASS/crabs", "wine"), 20)
 
 
 def neural_on_two_workers(run):
@@ -302,7 +303,7 @@ ROWS = {
         "extra trees",
         neural_against_trees,
     ),
-    "paper": ("the same", '`method="paper"`', neural_against_the_paper),
+    "paper": ("the same on crabs and wine", '`method="paper"`', neural_against_the_paper),
     "imputer-workers": (
         "`NeuralImputer()`, 100,000 rows by 20, two workers",
         "one worker",

@@ -5,7 +5,7 @@ import uuid
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -18,7 +18,7 @@ from givdist.data.matrix import DIMS
 from givdist.errors import StoreError
 from givdist.store.arrays import StoredArray, zarr_store
 from givdist.store.location import Location, filesystem, reaching, resolve
-from givdist.store.staging import staged_group
+from givdist.store.staging import ROOT_METADATA, staged_group
 
 # The version of each format that this release writes. It reads those and all earlier ones.
 VERSIONS = {"matrix": 1, "completion": 1, "model": 1, "checkpoint": 1, "scratch": 1}
@@ -129,6 +129,11 @@ def read_header(url: str) -> dict[str, Any]:
     """The attributes of the Zarr group at `url`, whoever wrote it."""
     system, path = filesystem(url)
     with reaching(url, "read"):
+        # One request first. Zarr makes several at once, and on a refusal leaves the rest running.
+        with suppress(FileNotFoundError, NotADirectoryError):
+            root = json.loads(system.cat_file(f"{path}/{ROOT_METADATA}"))
+            if root.get("node_type") == "group":
+                return dict(root.get("attributes", {}))
         try:
             return dict(zarr.open_group(zarr_store(url, True), mode="r").attrs)
         except FileNotFoundError:
