@@ -94,7 +94,7 @@ def presented(factors: Factors, form: Form, executor: Executor, shelf: Shelf) ->
     deviation of 1. `factors.columns` is changed in place.
     """
     assert factors.row_prior is not None
-    rank, rows, columns = form.rank, as_array(gathered(factors.rows)), factors.columns
+    rank, rows, columns = form.rank, as_array(factors.rows), factors.columns
     free = rows[:, :rank]
     least = np.zeros(rank)
     if form.intercept:
