@@ -107,6 +107,13 @@ def is_sparse(data: xr.Dataset) -> bool:
     return "cell_row" in data
 
 
+def cell_count(data: xr.Dataset) -> int:
+    """The cells that a pass visits: the records, unless the other cells stand for zeros."""
+    height, width = shape_of(data)
+    listed = is_sparse(data) and data.attrs["absent"] != "zero"
+    return data.sizes["cell"] if listed else height * width
+
+
 def row_starts(data: xr.Dataset) -> np.ndarray:
     """Where each row's records start, and where the last ends."""
     starts = np.append(data["first_cell"].values, data.sizes["cell"])

@@ -18,13 +18,14 @@ from givdist.nmf.newton_sweep import Form
 from givdist.nmf.rank import SAMPLE, search_rank
 from givdist.nmf.settings import Settings
 from givdist.nmf.solver import Factors, Solver, State, expected_iterations, iterate
-from givdist.nmf.start import Summary, fit_quickly, random_start, spectral_start, start_from_columns
+from givdist.nmf.spectral import fit_quickly, spectral_start
+from givdist.nmf.start import Summary, random_start, start_from_columns
 from givdist.nmf.units import Units, units_for
 from givdist.runtime.allocator import return_freed_memory
 from givdist.runtime.checkpoint import Checkpoint
 from givdist.runtime.executor import Executor
 from givdist.runtime.shelf import Shelf, gathered
-from givdist.runtime.surveying import Surveyed, check_observed, survey_matrix
+from givdist.runtime.surveying import check_observed, survey_matrix
 from givdist.runtime.sweeps import TiledGrid
 from givdist.store.arrays import StoredArray
 
@@ -57,16 +58,16 @@ def fit(
     executor: Executor,
 ) -> Fit:
     shelf = Shelf(executor, checkpoint_url)
-    samples = settings.rank is None or (
-        settings.init == "auto" and not settings.paper and not given
-    )
-    most_share = 1.0 if settings.rank is None else 1.2 / SAMPLE_PAYS_FROM
+    sampling = replace(SAMPLE, seed=settings.seed)
+    row_share, column_share = sampling.shares(data)
+    guesses = settings.paper or settings.init == "random"
+    from_sample = not (given or guesses) and column_share == 1 and row_share * SAMPLE_PAYS_FROM <= 1
     surveyed = survey_matrix(
         data,
         executor,
         settings.log,
         shelf,
-        replace(SAMPLE, seed=settings.seed, most_share=most_share) if samples else None,
+        sampling if from_sample or settings.rank is None else None,
         multiplicative.refuse_negative if settings.paper and not settings.log else None,
     )
     survey = surveyed.survey
@@ -98,7 +99,16 @@ def fit(
         solver = multiplicative.MultiplicativeSolver(tiles, survey)
     if not state:
         executor.report("Starting")
-        state = solver.begin(_start(tiles, surveyed, units, form, settings, given, shelf))
+        summary = Summary.of(survey, units.scaling)
+        if given:
+            start = given_start(given, summary, tiles, units.scaling, form, surveyed.fingerprint)
+        elif guesses:
+            start = random_start(summary, tiles.grid, form, settings.seed)
+        else:
+            sample = surveyed.sample if from_sample else None
+            start = _own_start(tiles, sample, summary, units, form, settings, shelf)
+        state = solver.begin(start)
+        del start
     _tidy(survey)
     state, converged = _run(solver, state, settings, survey, checkpoint, choice, executor)
 
@@ -146,33 +156,23 @@ def history_frame(objectives: Any, seconds: Any) -> pd.DataFrame:
     return pd.DataFrame({"objective": objectives, "seconds": seconds}, index)
 
 
-def _start(
+def _own_start(
     tiles: TiledGrid,
-    surveyed: Surveyed,
+    sample: xr.Dataset | None,
+    summary: Summary,
     units: Units,
     form: Form,
     settings: Settings,
-    given: Given | None,
     shelf: Shelf,
 ) -> Factors:
-    summary, grid, sample = Summary.of(surveyed.survey, units.scaling), tiles.grid, surveyed.sample
-    blank = random_start(summary, grid.shape[0], form, grid.dtype, settings.seed)
-    if given:
-        return given_start(given, blank, tiles, units.scaling, form, surveyed.fingerprint)
-    if settings.paper or settings.init == "random":
-        return blank
-    if (
-        sample is not None
-        and sample.sizes["column"] == grid.shape[1]
-        and sample.sizes["row"] * SAMPLE_PAYS_FROM <= grid.shape[0]
-    ):
+    if sample is not None:
         seen = survey_matrix(sample, tiles.executor, settings.log)
         if seen.survey.observed.any():
             small = tiled(sample, units.scaling, form, seen, tiles.executor, shelf)
             factors = fit_quickly(small, seen.survey, units, form, settings.seed, SAMPLE_TOL)
             return start_from_columns(tiles, form, factors)
-    if grid.shape[0] > MOST_SPECTRAL_ROWS:
-        return blank
+    if tiles.grid.shape[0] > MOST_SPECTRAL_ROWS:
+        return random_start(summary, tiles.grid, form, settings.seed)
     return spectral_start(tiles, summary, form, settings.seed)
 
 

@@ -12,7 +12,7 @@ from givdist.nmf.newton import BROAD
 from givdist.nmf.newton_sweep import Form
 from givdist.nmf.priors import Prior
 from givdist.nmf.solver import Factors
-from givdist.nmf.start import start_from_columns
+from givdist.nmf.start import Summary, start_from_columns
 from givdist.runtime.sweeps import TiledGrid
 
 
@@ -58,9 +58,9 @@ class Given:
 
 
 def given_start(
-    given: Given, blank: Factors, tiles: TiledGrid, scaling: Scaling, form: Form, fingerprint: str
+    given: Given, summary: Summary, tiles: TiledGrid, scaling: Scaling, form: Form, fingerprint: str
 ) -> Factors:
-    """`given` in working units. `blank` supplies whatever it lacks."""
+    """`given` in working units. `summary` supplies whatever it lacks."""
     dtype, rows, prior = tiles.grid.dtype, given.W, given.row_prior
     if prior is None:
         assert rows is not None
@@ -69,11 +69,13 @@ def given_start(
         rows = None
     columns = given.H.T / scaling.scale[:, None]
     if form.intercept:
-        intercept = blank.columns[:, -1] - columns @ prior.mean
+        intercept = summary.mean - columns @ prior.mean
         if given.offset is not None:
             intercept = (given.offset - scaling.offset) / scaling.scale
         columns = np.column_stack([columns, intercept])
-    precision = blank.precision if given.precision is None else given.precision * scaling.scale**2
+    precision = np.full(len(columns), 1 / summary.total_variance)
+    if given.precision is not None:
+        precision = given.precision * scaling.scale**2
     start = Factors(
         None, columns.astype(dtype, order="C"), precision, prior, fitted=given.row_prior is not None
     )

@@ -97,8 +97,8 @@ class _Settling:
 
 def _settling(model: Model, non_negative: bool = False) -> _Settling:
     sweep = SettleSweep(model.form, model.precision, model.row_prior, non_negative=non_negative)
-    mean = np.append(np.maximum(model.row_prior.mean, 0), [1] * model.form.intercept)
-    return _Settling(sweep, model.scaling, model.columns, mean.astype(model.columns.dtype))
+    mean = model.form.typical_row(model.row_prior, model.columns.dtype)
+    return _Settling(sweep, model.scaling, model.columns, mean)
 
 
 def _settle_block(job: _Settling, block: Block, fitted: Any, signatures: Any) -> np.ndarray:

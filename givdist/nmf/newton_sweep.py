@@ -54,6 +54,10 @@ class Form:
         parts = state[:, : self.width], state[:, self.width : self.width + self.spread]
         return np.ascontiguousarray(parts[0]), np.ascontiguousarray(parts[1])
 
+    def typical_row(self, prior: Prior, dtype: np.dtype) -> np.ndarray:
+        mean = np.maximum(prior.mean, self.row_bounds)
+        return np.append(mean, [1] * self.intercept).astype(dtype)
+
     @property
     def row_bounds(self) -> np.ndarray:
         # An intercept can absorb any shift of the rows, so they are shifted above zero at the end.

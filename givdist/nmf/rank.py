@@ -17,7 +17,7 @@ from givdist.kernels.solves import second_moments
 from givdist.nmf.inference import SettleSweep, tiled
 from givdist.nmf.newton_sweep import variance_terms
 from givdist.nmf.settings import Settings
-from givdist.nmf.start import fit_quickly
+from givdist.nmf.spectral import fit_quickly
 from givdist.nmf.units import Units, units_for
 from givdist.runtime.executor import Executor
 from givdist.runtime.shelf import Shelf

@@ -12,7 +12,7 @@ from dask.task_spec import List, TaskRef
 
 from givdist.data.block import Block
 from givdist.data.matrix import from_bounds, is_lazy
-from givdist.data.sparse import from_records
+from givdist.data.sparse import cell_count, from_records
 from givdist.data.survey import Survey, row_signatures, to_logs
 from givdist.errors import InputError
 from givdist.kernels.hashing import uniform
@@ -31,8 +31,14 @@ class Sampling:
     seed: int = 0
     # Columns are sampled too if that is the only way to keep this many rows. 0: never.
     least_rows: int = 0
-    # If under 1: a sample is of use only with every column, and at most this share of the rows.
-    most_share: float = 1.0
+
+    def shares(self, data: xr.Dataset) -> tuple[float, float]:
+        """The share of the rows that it draws, and of the columns."""
+        height, cells = data.sizes["row"], max(cell_count(data), 1)
+        rows = min(1.0, self.rows / height, max(self.cells / cells, self.least_rows / height))
+        # A few rows at the least, however long they are.
+        rows = max(rows, min(1.0, 32 / height))
+        return rows, min(1.0, 1.01 * self.cells / (cells * rows)) if self.least_rows else 1.0
 
 
 @dataclass(frozen=True)
@@ -56,9 +62,7 @@ def survey_matrix(
     """Raises `CellError` for a cell that is invalid, has no log, or is refused by `check`."""
     grid = Grid(data, executor)
     plan = grid.plan
-    shares = _shares(grid, sampling) if sampling else (0.0, 0.0)
-    if sampling and sampling.most_share < 1 and (shares[0] > sampling.most_share or shares[1] < 1):
-        sampling = None
+    shares = sampling.shares(data) if sampling else (0.0, 0.0)
     whole = shares == (1, 1) and not is_lazy(data)
     draw = None if whole or not sampling else (sampling.seed, shares)
     home = (shelf or Shelf(executor)).place(grid.shape[:1], np.dtype(np.uint32), plan.unit[0])
@@ -88,16 +92,6 @@ def survey_matrix(
 def check_observed(survey: Survey) -> None:
     if not survey.observed.any():
         raise InputError("The matrix is empty: every cell is a gap, so there is nothing to fit.")
-
-
-def _shares(grid: Grid, sampling: Sampling) -> tuple[float, float]:
-    height, cells = grid.shape[0], max(grid.layout.cells, 1)
-    rows = min(
-        1.0, sampling.rows / height, max(sampling.cells / cells, sampling.least_rows / height)
-    )
-    # A few rows at the least, however long they are.
-    rows = max(rows, min(1.0, 32 / height))
-    return rows, min(1.0, 1.01 * sampling.cells / (cells * rows)) if sampling.least_rows else 1.0
 
 
 def _chosen(
