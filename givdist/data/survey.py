@@ -51,6 +51,10 @@ class Survey:
         return self.counts[0] - self.counts[3]
 
     @property
+    def cells(self) -> int:
+        return int(self.observed.sum())
+
+    @property
     def exact(self) -> np.ndarray:
         return self.counts[1]
 
@@ -97,7 +101,7 @@ class Survey:
 
     def pooled(self, by_column: np.ndarray) -> float:
         """The average over all observed cells of something that is given by column."""
-        return float(by_column @ self.observed / max(self.observed.sum(), 1))
+        return float(by_column @ self.observed / max(self.cells, 1))
 
     def _average(self, which: int) -> np.ndarray:
         return self.sums[which] / np.maximum(self.observed, 1)

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 
 from givdist.kernels import coefficients
 from givdist.kernels.jit import inlined, intrinsic
@@ -44,6 +45,21 @@ def float_bits(typing: Any, number: Any) -> Any:
     """The bits of a number as a float64."""
     signature = types.uint64(types.float64)
     return signature, lambda context, builder, _, args: builder.bitcast(args[0], ir.IntType(64))
+
+
+@intrinsic
+def prefetch(typing: Any, array: Any, byte: Any) -> Any:
+    """Start to load that byte of an array into the cache."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        start = context.make_array(array)(context, builder, args[0]).data
+        address = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [args[1]])
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # For reading, into every level, as data.
+        builder.call(function, [address, *map(cgutils.int32_t, (0, 3, 1))])
+
+    return types.void(array, types.intp), generate
 
 
 def polynomial(table: dict[int, tuple[float, ...]]) -> Any:

@@ -4,8 +4,23 @@ from typing import Any
 
 import numpy as np
 
-from givdist.kernels.elementary import choose
+from givdist.kernels.elementary import choose, prefetch
 from givdist.kernels.jit import inlined, kernel, summing_kernel
+
+# Cells meet their columns in no order, so each column is asked for this many cells early.
+_AHEAD = 24
+_CACHE_LINE = 64
+
+
+@inlined
+def _fetch_ahead(by_column: np.ndarray, columns: np.ndarray, cell: int) -> None:
+    size = by_column.strides[0]
+    byte = np.intp(columns[np.uintp(min(cell + _AHEAD, len(columns) - 1))]) * size
+    last = byte + size - 1
+    while byte < last:
+        prefetch(by_column, byte)
+        byte += _CACHE_LINE
+    prefetch(by_column, last)
 
 
 @summing_kernel
@@ -16,6 +31,7 @@ def sampled_product(
     out = np.empty(len(columns), left.dtype)
     for i in range(len(left)):
         for cell in range(starts[i], starts[i + 1]):
+            _fetch_ahead(right, columns, cell)
             j = columns[cell]
             total = left.dtype.type(0)
             for r in range(left.shape[1]):
@@ -41,6 +57,8 @@ def gather_rows(
         own, stop = out[i], starts[i + 1]
         # Four cells at a time keep more reads in flight, and write the sums a quarter as often.
         for cell in range(starts[i], stop, 4):
+            for each in range(4):
+                _fetch_ahead(right, columns, cell + each)
             wa, a = _term(columns, weights, cell, stop)
             wb, b = _term(columns, weights, cell + 1, stop)
             wc, c = _term(columns, weights, cell + 2, stop)
@@ -57,6 +75,7 @@ def scatter_columns(
     """`out += weights.T @ left`."""
     for i in range(len(left)):
         for cell in range(starts[i], starts[i + 1]):
+            _fetch_ahead(out, columns, cell)
             j, weight = columns[cell], weights[cell]
             for r in range(left.shape[1]):
                 out[j, r] += weight * left[i, r]

@@ -32,6 +32,8 @@ from givdist.store.arrays import StoredArray
 # A fit starts from a fit of the sample if the whole is this many times larger.
 SAMPLE_PAYS_FROM = 4
 SAMPLE_TOL = 3e-4
+# For each column factor. A thinner sample may miss a component, which the whole would not regain.
+LEAST_SAMPLE_CELLS = 16
 # The spectral start works on the driver, on a few numbers for each row.
 MOST_SPECTRAL_ROWS = 2**20
 # With more, each stage leaves enough behind on the client to be worth clearing up.
@@ -94,7 +96,7 @@ def fit(
 
     form = settings.form(choice["rank"])
     tiles = tiled(data, units.scaling, form, surveyed, executor, shelf)
-    solver: Solver = newton.NewtonSolver(tiles, form, units.noise_pattern)
+    solver: Solver = newton.NewtonSolver(tiles, form, units.noise_pattern, survey.cells)
     if settings.paper:
         solver = multiplicative.MultiplicativeSolver(tiles, survey)
     if not state:
@@ -167,7 +169,7 @@ def _own_start(
 ) -> Factors:
     if sample is not None:
         seen = survey_matrix(sample, tiles.executor, settings.log)
-        if seen.survey.observed.any():
+        if seen.survey.cells >= LEAST_SAMPLE_CELLS * form.rank * sample.sizes["column"]:
             small = tiled(sample, units.scaling, form, seen, tiles.executor, shelf)
             factors = fit_quickly(small, seen.survey, units, form, settings.seed, SAMPLE_TOL)
             return start_from_columns(tiles, form, factors)
@@ -185,7 +187,7 @@ def _run(
     choice: dict[str, Any],
     executor: Executor,
 ) -> tuple[State, bool]:
-    enough = settings.tol * int(survey.observed.sum())
+    enough = settings.tol * survey.cells
     unsaved: list[State] = []
 
     def after_pass(state: State) -> None:

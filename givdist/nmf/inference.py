@@ -144,7 +144,7 @@ def tiled(
     executor: Executor,
     shelf: Shelf,
 ) -> TiledGrid:
-    intervals = int(surveyed.survey.observed.sum() - surveyed.survey.exact.sum())
+    intervals = surveyed.survey.cells - int(surveyed.survey.exact.sum())
     grid = Grid(data, executor, form.cost)
     return TiledGrid(grid, partial(make_tiles, scaling=scaling), shelf, intervals)
 
@@ -201,4 +201,4 @@ def mean_log_likelihood(model: Model, data: xr.Dataset, executor: Executor) -> f
     total = join_reports(outcome).misfit + model.scaling.log_jacobian(surveyed.survey)
     if form.uncertain:
         total += model.row_prior.divergence(*outcome.row_totals)
-    return -total / int(surveyed.survey.observed.sum())
+    return -total / surveyed.survey.cells

@@ -94,7 +94,7 @@ class MultiplicativeSolver:
         rank = state["rows"].shape[1]
         sweep = MultiplicativeSweep(state["precision"], rank, rank)
         outcome = self.tiles.sweep(sweep, state["rows"], state["columns"])
-        variance = sum(outcome.reports) / int(self.survey.observed.sum())  # Eq. 8
+        variance = sum(outcome.reports) / self.survey.cells  # Eq. 8
         return {
             "rows": outcome.rows,
             "columns": outcome.columns,

@@ -17,6 +17,9 @@ BROAD = 10.0
 # The factors' uncertainty is phased in over this many passes. At full strength from the start, it
 # switches off weak components before they have found their signal, and they never come back.
 RAMP = 10
+# With this many cells to a factor, the start is poor and the components are slow to tell apart. So
+# the priors are kept broader for a while. With fewer, the data cannot support them all in any case.
+THIN, SHELTER, SHELTERED_PASSES = (1, 4), 0.3, 20
 LEAST_MOMENTUM, MOST_MOMENTUM = -0.75, 0.9
 # A rise in the objective that counts as slight, for each cell.
 CREEP = 1e-4
@@ -29,6 +32,7 @@ class NewtonSolver:
     tiles: TiledGrid
     form: Form
     noise_pattern: NoisePattern | None
+    observed: int
 
     def begin(self, start: Factors) -> State:
         assert start.row_prior is not None
@@ -89,9 +93,17 @@ class NewtonSolver:
         if not done:
             return last
         moments = state[f"{side}_moments"]
+        if state["ramp"] and done == 1:
+            return Prior.learn(moments, BROAD)
+        if state["ramp"] and done < SHELTERED_PASSES and self._is_thin(state):
+            return Prior.learn(moments, SHELTER * (1 - done / SHELTERED_PASSES))
         if self.form.uncertain and state["momentum"] > 0 and done >= state["ramp"]:
             return last.hastened(moments)
-        return Prior.learn(moments, BROAD if state["ramp"] and done == 1 else 0.0)
+        return Prior.learn(moments)
+
+    def _is_thin(self, state: State) -> bool:
+        seen = sum(state[f"{side}_moments"][0, -1, -1] for side in ("row", "column"))
+        return bool(THIN[0] <= self.observed / (seen * self.form.rank) <= THIN[1])
 
     def _retreat(self, state: State) -> State:
         """The pass overshot. Drop the momentum, and after that halve the step."""

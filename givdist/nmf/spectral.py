@@ -111,9 +111,9 @@ def fit_quickly(
     tiles: TiledGrid, survey: Survey, units: Units, form: Form, seed: int, tol: float
 ) -> Factors:
     """A fit of a sample by the default solver, to start a larger fit or to judge a rank."""
-    solver = NewtonSolver(tiles, form, units.noise_pattern)
+    solver = NewtonSolver(tiles, form, units.noise_pattern, survey.cells)
     state = solver.begin(spectral_start(tiles, Summary.of(survey, units.scaling), form, seed))
-    state, _ = iterate(solver, state, QUICK_MAX_ITER, tol * int(survey.observed.sum()))
+    state, _ = iterate(solver, state, QUICK_MAX_ITER, tol * survey.cells)
     return solver.end(state)[0]
 
 

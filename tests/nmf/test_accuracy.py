@@ -6,7 +6,7 @@ import pytest
 import givdist
 from benchmarks.accuracy import coverage, held_out_error, log_error
 from benchmarks.transcription import Transcription
-from benchmarks.workloads import planted, ratings, soil, synth
+from benchmarks.workloads import planted, planted_records, ratings, soil, synth
 
 
 @pytest.mark.parametrize(
@@ -148,3 +148,25 @@ def test_a_tall_matrix_starts_from_a_sample_and_needs_few_passes(monkeypatch):
     monkeypatch.setattr(fitting, "SAMPLE", replace(fitting.SAMPLE, rows=1000))
     sampled = givdist.IntervalNMF(5, max_iter=6).fit(case.data)
     assert sampled.score(case.data) == pytest.approx(whole.score(case.data), abs=2e-3)
+
+
+def held_out_rmse_of_records(rows, columns, rank, count, seed):
+    row, column, values, noiseless = planted_records(rows, columns, rank, count + 5000, seed)
+    data = givdist.from_triplets(row[:count], column[:count], values[:count], shape=(rows, columns))
+    found = givdist.IntervalNMF(rank).fit(data).predict_cells(row[count:], column[count:])
+    return np.sqrt(np.mean((found - noiseless[count:]) ** 2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_thin_records_lose_no_component(seed):
+    # With every component it is about 0.5, and each one that is lost adds 0.3 or more.
+    assert held_out_rmse_of_records(5000, 2000, 8, 80_000, seed) < 0.6
+
+
+def test_a_sample_that_is_too_thin_for_its_columns_is_no_start(monkeypatch):
+    from dataclasses import replace
+
+    from givdist.nmf import fitting
+
+    monkeypatch.setattr(fitting, "SAMPLE", replace(fitting.SAMPLE, rows=1000))
+    assert held_out_rmse_of_records(8000, 1500, 8, 160_000, 0) < 0.35
