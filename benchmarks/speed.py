@@ -175,9 +175,12 @@ def _cached_fit(run, iterations=20):
     return timed(lambda: IntervalNMF(12, max_iter=run.pick(iterations, 2), tol=0).fit(path))
 
 
-def _on(client, work):
+def _on_a_cluster(workers, work, warm):
+    """A cluster of its own each time, since even an idle one takes a share of the cores."""
+
     def there():
-        with client.as_current():
+        with local_cluster(workers, "8GiB"):
+            warm()
             return work()
 
     return there
@@ -188,18 +191,14 @@ def two_workers(run):
 
 
 def _two_against_one(run, fit, warm):
-    with local_cluster(1, "8GiB") as one, local_cluster(2, "8GiB") as two:
-        _on(one, warm)()
-        return side_by_side(run, _on(two, fit), _on(one, fit), faster=1.7)
+    two, one = (_on_a_cluster(workers, fit, warm) for workers in (2, 1))
+    return side_by_side(run, two, one, faster=1.7, warm=warm)
 
 
 def local_cluster_against_threads(run):
-    fit = _cached_fit(run)
+    fit, warm = _cached_fit(run), _cached_fit(run, 1)
     with dask.config.set(num_workers=2):
-        _cached_fit(run, 1)()
-        threads = [fit() for _ in range(run.repeats)]
-    with local_cluster(2, "8GiB"):
-        return side_by_side(run, fit, threads.pop, at_most=1.25)
+        return side_by_side(run, _on_a_cluster(2, fit, warm), fit, at_most=1.25, warm=warm)
 
 
 def _filling_tables(run, fill, names):
@@ -231,7 +230,7 @@ def neural_on_two_workers(run):
     table = imputation.with_gaps(
         imputation.curved(run.rows(100_000), run.pick(20, 4), run.seed), 0.1
     )
-    return _two_against_one(run, timed(lambda: _neural(table)), lambda: _neural(table[:100]))
+    return _two_against_one(run, timed(lambda: _neural(table)), lambda: _neural(table[:300]))
 
 
 def reading_a_table(run):

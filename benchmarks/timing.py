@@ -41,12 +41,12 @@ def seconds(work):
     return time.perf_counter() - started
 
 
-def side_by_side(run, ours, peer, *, faster=None, at_most=None, note=""):
+def side_by_side(run, ours, peer, *, faster=None, at_most=None, note="", warm=None):
     """Alternate the two. Each returns its own seconds, so that it can leave set-up out.
 
     The target is to be `faster` times as fast as the peer, or to take `at_most` times its time.
     """
-    ours()  # loads the kernels and warms the caches
+    (warm or ours)()  # loads the kernels and warms the caches
     times = np.array([(ours(), peer()) for _ in range(run.repeats)])
     ratios = times[:, 1] / times[:, 0] if faster else times[:, 0] / times[:, 1]
     ratio, (mine, theirs) = np.median(ratios), np.median(times, 0)

@@ -103,7 +103,7 @@ class ClusterExecutor(Executor):
         super().__init__(listener=listener)
         self.client = client
         self._stage: str | None = None
-        self._preferred: set[str] = set()
+        self._keepers: dict[str, int] = {}
         self._can_retry = False
         with self._explaining():
             check_workers(client)
@@ -118,7 +118,10 @@ class ClusterExecutor(Executor):
         per_task = min(free / count for free, count in zip(room, threads, strict=True)) / 2
         return Resources(sum(threads), per_task, sum(room) / 2)
 
-    def crew(self) -> dict[str, int]:
+    def crew_changed(self) -> bool:
+        return self._crew() != self._keepers
+
+    def _crew(self) -> dict[str, int]:
         with self._explaining():
             return dict(self.client.nthreads())
 
@@ -127,16 +130,18 @@ class ClusterExecutor(Executor):
 
     def keep(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
         # Dealt out evenly: each later pass follows these results, and waits for the fullest.
-        crew, shares = self.crew(), defaultdict(list)
+        crew = self._keepers = self._crew()
+        shares = defaultdict(list)
         seats = [w for n in range(max(crew.values(), default=0)) for w in crew if n < crew[w]]
         for ref, worker in zip(wanted, cycle(seats or [None]), strict=False):
             shares[worker].append(ref.key)
         kept: dict[Any, Any] = {}
-        self._preferred |= set(crew)
         for worker, keys in shares.items():
             preference = {"workers": [worker], "allow_other_workers": True} if worker else {}
             futures = self._submit(cull(graph.tasks, keys)[0], keys, **preference)
             kept.update(zip(keys, futures, strict=True))
+        # A worker that finished first would otherwise take over a result that is dear to move.
+        self._wait(list(kept.values()))
         return [kept[ref.key] for ref in wanted]
 
     def _submit(self, tasks: dict[Any, Any], keys: list[Any], **options: Any) -> list[Any]:
@@ -184,31 +189,35 @@ class ClusterExecutor(Executor):
             self._stage = None
 
     def _gather(self, futures: list[Any]) -> list[Any]:
-        with self._explaining():
-            try:
-                # Short waits, so that a failure or a cancellation is noticed within a long pass.
-                while not self._settled(futures):
-                    self._check_preferred()
-                    if self._stage:
-                        self.report(self._stage, sum(f.done() for f in futures), len(futures))
-                    else:
-                        self.listener(self.last_event)
-                # In batches, since each is copied on its way through the scheduler.
-                batches = cut(len(futures), max(GATHERED_AT_ONCE, len(futures) // 16))
+        try:
+            self._wait(futures)
+            # In batches, since each is copied on its way through the scheduler.
+            batches = cut(len(futures), max(GATHERED_AT_ONCE, len(futures) // 16))
+            with self._explaining():
                 return [value for batch in batches for value in self.client.gather(futures[batch])]
-            finally:
-                for future in futures:
-                    future.release()
+        finally:
+            for future in futures:
+                future.release()
 
-    def _check_preferred(self) -> None:
+    def _wait(self, futures: list[Any]) -> None:
+        """In short waits, so that a failure or a cancellation is noticed within a long pass."""
+        with self._explaining():
+            while not self._settled(futures):
+                self._check_keepers()
+                if self._stage:
+                    self.report(self._stage, sum(f.done() for f in futures), len(futures))
+                else:
+                    self.listener(self.last_event)
+
+    def _check_keepers(self) -> None:
         """A task that prefers a dead worker is never given to one that joins an empty cluster."""
         if (
             self._can_retry
-            and self._preferred
-            and (crew := self.crew())
-            and self._preferred - set(crew)
+            and self._keepers
+            and (crew := self._crew())
+            and self._keepers.keys() - crew
         ):
-            self._preferred = set()
+            self._keepers = {}
             raise _DataLostError("The cluster keeps losing its workers.")
 
     def _settled(self, futures: list[Any]) -> bool:

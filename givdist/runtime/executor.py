@@ -45,10 +45,6 @@ class Executor:
         memory = parse_bytes(dask.config.get("givdist.memory", None) or _local_memory())
         return Resources(self.threads, memory / 4 / self.threads, memory / 2)
 
-    def crew(self) -> dict[str, int]:
-        """The workers that there are now, and their threads."""
-        return {"local": self.threads}
-
     def run(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
         """The wanted results. `serial` says that the graph has nothing to run side by side."""
         keys = [ref.key for ref in wanted]
@@ -65,6 +61,10 @@ class Executor:
     def keep(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
         """Like `run`, but the results stay with the workers, for use as tasks' arguments."""
         return self.run(graph, wanted, serial)
+
+    def crew_changed(self) -> bool:
+        """Whether workers have come or gone since the last `keep`."""
+        return False
 
     def send(self, values: list[Any]) -> list[Any]:
         """Give large values to the workers, for use as tasks' arguments."""

@@ -13,6 +13,8 @@ from givdist.runtime.executor import Resources
 
 # A task should outweigh its overhead, but not hold up a pass for long.
 LEAST_CELLS, MOST_CELLS = 2**19, 2**24
+# What one more task costs, as a share of a full block.
+TASK_OVERHEAD = 0.02
 MOST_SUM_BYTES = 2**28
 # The least that a block may be cut to, however little memory there is.
 SMALLEST_BLOCK = (128, 256)
@@ -99,20 +101,35 @@ def plan_blocks(layout: Layout, cost: Cost, resources: Resources) -> Plan:
     count = max(math.ceil(load), min(resources.threads // len(strips), work // LEAST_CELLS), 1)
     if count > resources.threads:
         count = _round_up(count, resources.threads)
-    bands, unit_rows = _bands(layout, count, math.ceil(load))
+    if layout.starts is None:
+        unit_rows = _band_height(height, layout.unit[0], count, load, resources.threads)
+        bands = cut(height, unit_rows)
+    else:
+        bands, unit_rows = _sparse_bands(layout.starts, layout.unit[0], count)
     return Plan(bands, strips, (unit_rows, width))
 
 
-def _bands(layout: Layout, count: int, least: int) -> tuple[list[slice], int]:
-    height, unit = layout.shape[0], layout.unit[0]
-    if layout.starts is None:
-        rows = _round_up(math.ceil(height / count), unit)
-        if least > 1:
-            rows = min(rows, max(unit, math.ceil(height / least) // unit * unit))
-        return cut(height, rows), rows
+def _band_height(height: int, unit: int, count: int, load: float, threads: int) -> int:
+    """Whole units, for `count` bands or some more, so that the threads get equal shares."""
+    most = _round_up(math.ceil(height / count), unit)
+    if load > 1:
+        most = min(most, max(unit, int(height / load) // unit * unit))
+    counts = range(count, 2 * count + threads, threads)
+    options = [min(most, _round_up(math.ceil(height / each), unit)) for each in counts]
+
+    def busiest_thread(rows: int) -> float:
+        whole, rest = divmod(height, rows)
+        turns, others = divmod(whole, threads)
+        return turns * rows * (1 + TASK_OVERHEAD * most / rows) + (rows if others else rest)
+
+    return min(options, key=busiest_thread)
+
+
+def _sparse_bands(starts: np.ndarray, unit: int, count: int) -> tuple[list[slice], int]:
+    height = len(starts) - 1
     unit = _round_up(max(1, height // (16 * count)), unit)
     edges = np.append(np.arange(0, height, unit), height)
-    load = layout.starts[edges] + 4 * edges
+    load = starts[edges] + 4 * edges
     chosen = edges[np.searchsorted(load, np.linspace(0, load[-1], count + 1))]
     return [slice(*band) for band in pairwise(np.unique(chosen).tolist())], unit
 

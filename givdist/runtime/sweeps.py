@@ -84,7 +84,6 @@ class TiledGrid:
         needed = layout.cells * cell_bytes + intervals * (8 + 2 * size)
         self.streamed = needed > self.executor.resources().cache_memory
         self._kept: dict[tuple[int, ...], Any] = {}
-        self._crew: dict[str, int] = {}
 
     def sweep(self, sweep: Sweep, rows: Any, columns: Any) -> Outcome:
         """Run one pass. The states are arrays, or anything that gives one when it is sliced."""
@@ -174,8 +173,8 @@ class TiledGrid:
             prepare = graph.constant(self._prepare)
             return lambda i, j: Task(None, _tile_block, prepare, self.grid.block(i, j))
         # When workers come or go, the blocks are dealt out again.
-        if (crew := self.executor.crew()) != self._crew or not self._kept:
-            self._crew, self._kept = crew, {}
+        if not self._kept or self.executor.crew_changed():
+            self._kept = {}
             loading = self.grid.graph()
             prepare = loading.constant(self._prepare)
             tasks = [
