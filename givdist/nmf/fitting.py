@@ -1,6 +1,5 @@
 """A whole fit: survey the matrix, choose its units and rank, start, iterate, and present."""
 
-import gc
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -21,7 +20,6 @@ from givdist.nmf.solver import Factors, Solver, State, expected_iterations, iter
 from givdist.nmf.spectral import fit_quickly, spectral_start
 from givdist.nmf.start import Summary, random_start, start_from_columns
 from givdist.nmf.units import Units, units_for
-from givdist.runtime.allocator import return_freed_memory
 from givdist.runtime.checkpoint import Checkpoint
 from givdist.runtime.executor import Executor
 from givdist.runtime.shelf import Shelf, gathered
@@ -36,8 +34,6 @@ SAMPLE_TOL = 3e-4
 LEAST_SAMPLE_CELLS = 16
 # The spectral start works on the driver, on a few numbers for each row.
 MOST_SPECTRAL_ROWS = 2**20
-# With more, each stage leaves enough behind on the client to be worth clearing up.
-MANY_COLUMNS = 2**15
 
 
 @dataclass(frozen=True)
@@ -75,7 +71,6 @@ def fit(
     survey = surveyed.survey
     check_observed(survey)
     units = units_for(survey, settings)
-    _tidy(survey)
 
     checkpoint, state = None, None
     if checkpoint_url:
@@ -111,10 +106,8 @@ def fit(
             start = _own_start(tiles, sample, summary, units, form, settings, shelf)
         state = solver.begin(start)
         del start
-    _tidy(survey)
     state, converged = _run(solver, state, settings, survey, checkpoint, choice, executor)
 
-    _tidy(survey)
     factors, objectives = solver.end(state)
     if settings.paper:
         factors = with_mean_prior(factors, executor, shelf)
@@ -145,12 +138,6 @@ def fit(
         resumed_at,
         checkpoint,
     )
-
-
-def _tidy(survey: Survey) -> None:
-    if len(survey.exact) > MANY_COLUMNS:
-        gc.collect()
-        return_freed_memory()
 
 
 def history_frame(objectives: Any, seconds: Any) -> pd.DataFrame:

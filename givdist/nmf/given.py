@@ -64,7 +64,7 @@ def given_start(
     dtype, rows, prior = tiles.grid.dtype, given.W, given.row_prior
     if prior is None:
         assert rows is not None
-        prior = Prior.around(rows, BROAD)
+        prior = Prior.around(rows.astype(dtype), BROAD)
     elif given.fingerprint != fingerprint:
         rows = None
     columns = given.H.T / scaling.scale[:, None]

@@ -39,7 +39,7 @@ class Prior:
     @classmethod
     def around(cls, factors: np.ndarray, inflation: float) -> Self:
         """`learn`, for factors that have no covariances."""
-        factors = np.array(factors, np.float64, order="C")
+        factors = np.require(factors, requirements=["C", "A", "W"])
         return cls.learn(factor_moments(factors, factors[:, :0], factors.shape[1]), inflation)
 
     def hastened(self, moments: np.ndarray) -> Self:

@@ -1,6 +1,7 @@
 """When freed memory goes back to the system: too readily on a worker, too late on a client."""
 
 import ctypes
+import gc
 import os
 import platform
 
@@ -24,5 +25,6 @@ def reuse_freed_memory() -> None:
 
 def return_freed_memory() -> None:
     """Hundreds of small results, once joined and dropped, leave holes that no large array fits."""
+    gc.collect()
     if _GLIBC:
         _GLIBC.malloc_trim(0)

@@ -12,10 +12,13 @@ from dask.task_spec import Task, TaskRef
 from givdist.data.block import Block
 from givdist.data.matrix import BOUNDS, shape_of
 from givdist.data.sparse import is_sparse, row_starts
+from givdist.runtime.allocator import return_freed_memory
 from givdist.runtime.executor import Executor
 from givdist.runtime.graph import Graph, add_up, part_of
 from givdist.runtime.plan import Cost, Layout, plan_blocks
 from givdist.store.arrays import StoredArray
+
+MANY_COLUMNS = 2**17
 
 
 class Grid:
@@ -88,6 +91,11 @@ class Grid:
             return self.executor.run_stage(graph, build(graph), stage, self.serial)
 
         return self.executor.recovering(attempt, self.forget)
+
+    def tidy(self) -> None:
+        """A pass over very many columns leaves enough behind on a client to be worth clearing."""
+        if self.executor.remote and self.shape[1] > MANY_COLUMNS:
+            return_freed_memory()
 
     def sum(
         self, function: Callable[[Any, Block], Any], shared: Any, stage: str | None = None

@@ -87,7 +87,10 @@ class TiledGrid:
 
     def sweep(self, sweep: Sweep, rows: Any, columns: Any) -> Outcome:
         """Run one pass. The states are arrays, or anything that gives one when it is sliced."""
-        return self.executor.recovering(lambda: self._sweep(sweep, rows, columns), self._forget)
+        self.grid.tidy()
+        outcome = self.executor.recovering(lambda: self._sweep(sweep, rows, columns), self._forget)
+        self.grid.tidy()
+        return outcome
 
     def _sweep(self, sweep: Sweep, rows: Any, columns: Any) -> Outcome:
         grid, plan = self.grid, self.grid.plan
