@@ -10,7 +10,7 @@ import numpy as np
 
 from givdist.impute.cells import Rows
 from givdist.impute.prediction import Normals
-from givdist.kernels.lanes import LANES
+from givdist.kernels.lanes import LANES, aligned
 from givdist.kernels.mixtures import condition_mixtures
 from givdist.kernels.solves import packed_size, triangle, unpacking
 from givdist.runtime.graph import usable
@@ -53,21 +53,15 @@ class Mixtures:
     def statistics(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """For each component: its share of the rows, and its sum of `(x - mean, 1)` squared."""
         groups, width, _ = self.means.shape
-        sums = np.zeros((groups, packed_size(width + 1) + 1, LANES))
+        sums = aligned(groups, packed_size(width + 1) + 1, LANES)
         self._condition(rows, np.zeros((2, 0, 0, 0)), sums)
         sums = sums.transpose(0, 2, 1).reshape(groups * LANES, -1)[: self.edges[-1]]
         return sums[:, -1], sums[:, unpacking(width + 1)]
 
     def _condition(self, rows: Rows, moments: np.ndarray, sums: np.ndarray) -> None:
-        arrays = (
-            rows.values,
-            rows.known,
-            self.means,
-            self.precisions,
-            self.log_weights,
-            self.edges,
-        )
-        condition_mixtures(*map(usable, arrays), FREEDOM, moments, sums)
+        cells = tuple(map(usable, (rows.values, rows.known, rows.spread)))
+        own = (self.means, self.precisions, self.log_weights.ravel(), self.edges)
+        condition_mixtures(cells, tuple(map(usable, own)), FREEDOM, moments, sums)
 
 
 def mixture_sizes(height: int, width: int) -> tuple[int, ...]:
@@ -105,7 +99,6 @@ def _improve(
     identity, weight = np.eye(means.shape[1]), sums[:, -1, -1:] + 1e-9
     step = sums[:, -1, :-1] / weight
     scatter = sums[:, :-1, :-1] - (weight * step)[:, :, None] * step[:, None, :]
-    scatter += counts[:, None, None] * np.diag(rows.spread.mean(0))
     pooled = np.add.reduceat(scatter, edges[:-1]) / len(rows)
     pooled += identity * (pooled / len(rows) + 1e-6 + len(rows) ** -3.0)
     scatter += POOLED_ROWS * pooled.repeat(np.diff(edges), axis=0)
@@ -121,4 +114,6 @@ def _by_lanes(by_component: np.ndarray) -> np.ndarray:
     """Components last, in groups. The last group is made up with repeats, which nothing reads."""
     groups = -(-len(by_component) // LANES)
     padded = np.resize(by_component, (groups, LANES, *by_component.shape[1:]))
-    return np.ascontiguousarray(np.moveaxis(padded, 1, -1))
+    out = aligned(groups, *by_component.shape[1:], LANES)
+    out[:] = np.moveaxis(padded, 1, -1)
+    return out

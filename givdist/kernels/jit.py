@@ -34,10 +34,18 @@ def summing_kernel(function: Callable[..., Any]) -> Any:
     return kernel(function, fastmath={"contract", "reassoc", "nsz"})
 
 
+def borrowing_kernel(function: Callable[..., Any]) -> Any:
+    """A kernel that makes no array and keeps none, and so need not count references to views.
+
+    Counting is atomic, and can take half the time of a loop that calls other kernels.
+    """
+    return kernel(function, _nrt=False)
+
+
 def inlined(function: Callable[..., Any]) -> Any:
     """A piece of a kernel. A loop vectorises only if everything that it calls is inlined."""
-    options: dict[str, Any] = _OPTIONS | {"forceinline": True, "no_cpython_wrapper": True}
-    return numba.njit(**options)(function)
+    options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
+    return numba.njit(**_OPTIONS | options)(function)
 
 
 def intrinsic(function: Callable[..., Any]) -> Any:

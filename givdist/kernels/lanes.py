@@ -4,10 +4,12 @@ Loops of length ten or twenty do not vectorise well, so the solves run across pr
 `Lanes` values add, subtract, multiply and divide like floats, and mix with them.
 """
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -45,6 +47,12 @@ def store(typing: Any, array: Any, row: Any, value: Any) -> Any:
         builder.store(_widen(builder, args[2]), _address(context, builder, signature, args), 8)
 
     return types.void(array, types.intp, _operand(value)), generate
+
+
+def aligned(*shape: int) -> np.ndarray:
+    """An array of zeros that starts on a cache line. A load across two lines costs double."""
+    room = np.zeros(math.prod(shape) + 8)
+    return room[-room.ctypes.data % 64 // 8 :][: len(room) - 8].reshape(shape)
 
 
 def _operand(kind: Any) -> Any:

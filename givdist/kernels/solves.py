@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from givdist.kernels.elementary import log
-from givdist.kernels.jit import inlined, kernel
+from givdist.kernels.jit import borrowing_kernel, inlined, kernel
 from givdist.kernels.lanes import LANES, any_positive, larger, less, load, sqrt, store
 
 # Exchanging every wrong bound at once nearly always ends in a few rounds, but can cycle.
@@ -89,7 +89,7 @@ def _from_lanes(lanes: np.ndarray, first: int, target: np.ndarray) -> None:
             row[entry] = lanes[entry, lane]
 
 
-@kernel
+@borrowing_kernel
 def factorise(hessian: np.ndarray, free: np.ndarray, jitter: float, root: np.ndarray) -> None:
     """The Cholesky factor among the `free` variables, with its diagonal inverted."""
     for i in range(len(free)):
@@ -107,7 +107,7 @@ def factorise(hessian: np.ndarray, free: np.ndarray, jitter: float, root: np.nda
         store(root, row + i, is_free / sqrt(larger(pivot, diagonal * jitter)))
 
 
-@kernel
+@borrowing_kernel
 def invert(root: np.ndarray, size: int, out: np.ndarray) -> None:
     """The inverse of a matrix from its Cholesky factor, which is used up."""
     for i in range(size):
@@ -154,7 +154,7 @@ def _row_times(matrix: np.ndarray, i: int, vector: np.ndarray) -> Any:
     return total
 
 
-@kernel
+@borrowing_kernel
 def _bounded_step(
     hessian: np.ndarray,
     slope: np.ndarray,
