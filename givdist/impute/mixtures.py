@@ -3,6 +3,7 @@
 A mixture gives the expectation of any gaps from any known cells, so one fit serves every pattern.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,7 +18,9 @@ from givdist.runtime.graph import usable
 
 FREEDOM = 20.0
 # The first sweeps fit the single component alone, from whose fill the others start.
-LINEAR_SWEEPS, SWEEPS = 5, 14
+LINEAR_SWEEPS = 5
+# Within these numbers of sweeps, a shorter table gets more.
+SWEEPS, ROW_VISITS = (14, 24), 24_000
 # A component's covariance is drawn toward its mixture's pooled one, as if by this many rows.
 POOLED_ROWS = 2.0
 # A component with fewer rows than this is dropped: its mean would be a copy of one of them.
@@ -44,6 +47,13 @@ class Mixtures:
         packed = np.linalg.inv(covariances)[:, *triangle(means.shape[1])]
         return cls(_by_lanes(means), _by_lanes(packed), _by_lanes(log_weights), edges)
 
+    @classmethod
+    def joined(cls, sets: Sequence[Self]) -> Self:
+        arrays = zip(*((s.means, s.precisions, s.log_weights) for s in sets), strict=True)
+        means, precisions, log_weights = map(np.concatenate, arrays)
+        edges = np.cumsum(np.concatenate([[0], *(np.diff(s.edges) for s in sets)]))
+        return cls(means, precisions, log_weights, edges)
+
     def opinions(self, rows: Rows) -> Normals:
         """Each mixture's mean and variance for every cell that is not known."""
         moments = np.zeros((2, len(self.edges) - 1, *rows.values.shape))
@@ -64,12 +74,13 @@ class Mixtures:
         condition_mixtures(cells, tuple(map(usable, own)), FREEDOM, moments, sums)
 
 
-def mixture_sizes(height: int, width: int) -> tuple[int, ...]:
-    """The components of each mixture, in whole groups of lanes. Fine ones need many rows."""
-    sizes = (1, 3, 12)
-    if height >= 40 * width + 300:
-        return (*sizes, 48, 128)
-    return (*sizes, 48) if height >= 8 * width + 200 else (*sizes, 16)
+def mixture_sizes(height: int, width: int) -> list[tuple[int, ...]]:
+    """The components of each mixture, in two sets of whole groups of lanes, to be fitted apart.
+
+    Fine mixtures need many rows. A short table gains from more coarse ones instead.
+    """
+    first = (1, 3, 12, 48 if height >= 8 * width + 200 else 16)
+    return [first, (128,) if height >= 40 * width + 300 else (6, 26)]
 
 
 def fit_mixtures(rows: Rows, sizes: tuple[int, ...], rng: np.random.Generator) -> Mixtures:
@@ -79,14 +90,15 @@ def fit_mixtures(rows: Rows, sizes: tuple[int, ...], rng: np.random.Generator) -
     for _ in range(LINEAR_SWEEPS):
         state = _improve(rows, *state, edges)
     filled = np.where(rows.known, rows.values, Mixtures.of(*state, edges).opinions(rows)[0][0])
-    starts = [filled[rng.choice(height, size, replace=size > height)] for size in sizes[1:]]
     edges = np.cumsum([0, *sizes])
+    means = np.vstack([filled[rng.choice(height, n, replace=n > height)] for n in sizes])
     covariances = np.tile(
         ((1 - ROUNDING) * state[1] + ROUNDING * np.eye(width)) / 2, (edges[-1], 1, 1)
     )
-    covariances[0] = state[1][0]
-    state = (np.vstack([state[0], *starts]), covariances, np.ones(edges[-1]))
-    for _ in range(SWEEPS):
+    if sizes[0] == 1:
+        means[0], covariances[0] = state[0][0], state[1][0]
+    state = (means, covariances, np.ones(edges[-1]))
+    for _ in range(np.clip(ROW_VISITS // height, *SWEEPS)):
         state = _improve(rows, *state, edges)
     return Mixtures.of(*state, edges)
 

@@ -28,7 +28,7 @@ LEAST_ROWS, MOST_CELLS = 500, 2**22
 # Rows are predicted and estimated in batches of about these sizes, which bounds temporary arrays.
 BATCH_ROWS, BATCH_CELLS = 2048, 2**17
 # The model that gives intervals their first estimates.
-STARTING_RANK, STARTING_ROUNDS, STARTING_SWEEPS = 16, 4, 8
+STARTING_RANK, STARTING_ROUNDS, STARTING_SWEEPS = 8, 12, 4
 
 Trainer = Callable[[Cells, Rows, Executor], Fitted]
 

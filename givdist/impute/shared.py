@@ -15,7 +15,7 @@ from scipy import linalg, optimize
 from givdist.impute.baselines import last_of
 from givdist.impute.cells import Rows
 from givdist.impute.factors import Factors, most_components, principal_axes, vbpca_sweeps
-from givdist.impute.mixtures import fit_mixtures, mixture_sizes
+from givdist.impute.mixtures import Mixtures, fit_mixtures, mixture_sizes
 from givdist.impute.network import Network, train
 from givdist.impute.prediction import Calibrated, Fitted, Normals, widening
 from givdist.kernels.hashing import uniform
@@ -149,9 +149,9 @@ def train_shared(
         cases = min(rows.known.sum() / width * (1 - 1 / FOLDS), MOST_CASES)
         units = int(np.clip(cases / CASES_PER_WEIGHT / (axes.shape[1] + 3), *UNITS))
     job = _Job(rows, axes, units, regularization, seed)
-    stages, places, parts = zip(
-        *pool.map(_first_stage, range(FOLDS), job, "Training the first stage"), strict=True
-    )
+    stages = _first_stages(job, pool)
+    halves = [(stage, fold, half) for fold, stage in enumerate(stages) for half in range(2)]
+    places, parts = zip(*pool.map(_left_out, halves, job, "Trying the first stage"), strict=True)
     at, columns = np.hstack(places)
     views = _Views.joined(parts)
     targets, folds = rows.values[at, columns], _folds(rows, seed)[at]
@@ -191,24 +191,37 @@ def _input_axes(rows: Rows) -> np.ndarray:
     return axes / np.sqrt(max(variances[: axes.shape[1]].mean(), 1e-6))
 
 
-def _first_stage(job: _Job, fold: int) -> tuple[Any, np.ndarray, _Views]:
-    """Fit without a fold, and then predict each of its known cells from the rest of its row."""
+def _first_stages(job: _Job, pool: Executor) -> list[Any]:
+    """One for each fold, fitted without it."""
+    shape, stage = job.rows.values.shape, "Training the first stage"
+    if shape[1] > WIDEST_MIXTURES:
+        return pool.map(_first_stage, [(fold, ()) for fold in range(FOLDS)], job, stage)
+    tasks = [(fold, sizes) for sizes in mixture_sizes(*shape) for fold in range(FOLDS)]
+    sets = pool.map(_first_stage, tasks, job, stage)
+    return [Mixtures.joined(sets[fold::FOLDS]) for fold in range(FOLDS)]
+
+
+def _first_stage(job: _Job, task: tuple[int, tuple[int, ...]]) -> Any:
+    fold, sizes = task
     inside = _folds(job.rows, job.seed) == fold
-    rest, own = job.rows[~inside | inside.all()], job.rows[inside]
-    shape = rest.values.shape
-    if shape[1] <= WIDEST_MIXTURES:
-        rng = np.random.default_rng([job.seed, fold])
-        stage: Any = fit_mixtures(rest, mixture_sizes(*job.rows.values.shape), rng)
-    else:
-        stage = LowRank.of(rest)
+    rest = job.rows[~inside | inside.all()]
+    if not sizes:
+        return LowRank.of(rest)
+    return fit_mixtures(rest, sizes, np.random.default_rng([job.seed, fold, *sizes]))
+
+
+def _left_out(job: _Job, task: tuple[Any, int, int]) -> tuple[np.ndarray, _Views]:
+    """For half of a fold's rows, each known cell as predicted from the rest of its row."""
+    stage, fold, half = task
+    some = np.flatnonzero(_folds(job.rows, job.seed) == fold)[half::2]
+    own, width = job.rows[some], job.rows.values.shape[1]
     places, parts = [], []
-    for turn in range(min(HIDING_TURNS, shape[1])):
-        hidden = own.known & (np.arange(shape[1]) % HIDING_TURNS == turn)
+    for turn in range(min(HIDING_TURNS, width)):
+        hidden = own.known & (np.arange(width) % HIDING_TURNS == turn)
         at, columns = np.nonzero(hidden)
         parts.append(_Views.of(stage, own.without(hidden), job.axes, at, columns))
-        places.append([np.flatnonzero(inside)[at], columns])
-    views = _Views.joined(parts)
-    return stage, np.hstack(places), views
+        places.append([some[at], columns])
+    return np.hstack(places), _Views.joined(parts)
 
 
 def _train_column(
