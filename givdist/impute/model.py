@@ -21,12 +21,15 @@ from givdist.runtime.executor import Executor
 from givdist.runtime.lazy import LazyGrid
 from givdist.runtime.plan import Cost, cut
 from givdist.runtime.surveying import Sampling, check_observed, survey_matrix
+from givdist.store.arrays import CHUNK_CELLS
 
 SAMPLE_CELLS = 2**19
 # A wide table keeps this many rows in its sample, if they have no more cells than this.
 LEAST_ROWS, MOST_CELLS = 500, 2**22
 # Rows are predicted and estimated in batches of about these sizes, which bounds temporary arrays.
 BATCH_ROWS, BATCH_CELLS = 2048, 2**17
+# Rows are shared out in several tasks to a thread, if each task has this much work.
+TASKS_PER_THREAD, TASK_WORK = 6, 2**23
 # The model that gives intervals their first estimates.
 STARTING_RANK, STARTING_ROUNDS, STARTING_SWEEPS = 8, 12, 4
 
@@ -54,9 +57,9 @@ class Model:
     def estimates(self, data: xr.Dataset, level: float, pool: Executor) -> dict[str, Any]:
         """Lazy arrays of the estimates and their ranges."""
         height, width = shape_of(data)
-        cost = Cost(per_row=2 * width, per_cell=2, whole_rows=True, row_work=self.row_work)
-        most_rows = max(1, min(BATCH_CELLS // width, -(-height // pool.threads)))
-        lazy = LazyGrid(data, pool, cost, most_rows)
+        cost = Cost(per_row=2 * width, per_cell=2, whole_rows=True)
+        share = max(-(-height // (TASKS_PER_THREAD * pool.threads)), TASK_WORK // self.row_work)
+        lazy = LazyGrid(data, pool, cost, most_rows=max(1, min(CHUNK_CELLS // width, share)))
         normals = lazy.map_rows(_predict_block, self, 2 * width)
         names = estimate_names(self.scaling.log)
         return lazy.map_cells(_estimate_block, (self.scaling, level), names, normals)

@@ -13,7 +13,7 @@ from givdist.runtime.plan import cut
 
 # It keeps the covariance of every pair of columns.
 MOST_COLUMNS = 2048
-BATCH_CELLS = 2**19
+BATCH_CELLS, LEAST_BATCH_ROWS = 2**15, 16
 
 
 @dataclass(frozen=True)
@@ -26,20 +26,28 @@ class TrimmedScores:
 
     def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
         mean, variance = np.empty((2, *wanted.shape))
+        for part, fill, cross, inverse in self._regressions(rows):
+            mean[part] = fill
+            variance[part] = np.diag(self.covariance) - (inverse @ cross * cross).sum(1)
+        return mean, variance
+
+    def means(self, rows: Rows) -> np.ndarray:
+        return np.vstack([fill for _, fill, _, _ in self._regressions(rows)])
+
+    def _regressions(self, rows: Rows) -> Iterator[tuple[slice, *tuple[np.ndarray, ...]]]:
+        """For some rows at a time: their fill, `Lᵀ S`, and the inverse of `Lᵀ S L`."""
         width, rank = self.axes.shape
-        for part in cut(len(rows), max(1, BATCH_CELLS // self.axes.size)):
-            known = rows.known[part]
+        axes = np.ascontiguousarray(self.axes.T)
+        for part in cut(len(rows), max(LEAST_BATCH_ROWS, BATCH_CELLS // axes.size)):
+            known = rows.known[part].astype(float)
             # Lᵀ for each row, with zeros for its gaps and for components beyond its known cells.
-            trimmed = self.axes.T * known[:, None, :]
+            trimmed = axes * known[:, None, :]
             trimmed[np.arange(rank) >= known.sum(1, keepdims=True)] = 0
             cross = (trimmed.reshape(-1, width) @ self.covariance).reshape(trimmed.shape)
             # The slight ridge stands in for a pseudo-inverse, which costs ten times as much.
-            among = cross @ trimmed.transpose(0, 2, 1) + LEAST_NOISE * np.eye(rank)
-            slopes = inverses(among) @ cross
-            scores = np.einsum("nkj,nj->nk", trimmed, rows.values[part] - self.mean)
-            mean[part] = self.mean + np.einsum("nk,nkj->nj", scores, slopes)
-            variance[part] = np.diag(self.covariance) - np.einsum("nkj,nkj->nj", slopes, cross)
-        return mean, variance
+            inverse = inverses(cross @ trimmed.transpose(0, 2, 1) + LEAST_NOISE * np.eye(rank))
+            scores = inverse @ (trimmed @ (rows.values[part] - self.mean)[:, :, None])
+            yield part, self.mean + (scores.transpose(0, 2, 1) @ cross)[:, 0], cross, inverse
 
 
 def tsr_sweeps(rows: Rows, rank: int, tolerance: float) -> Iterator[TrimmedScores]:
@@ -52,7 +60,8 @@ def tsr_sweeps(rows: Rows, rank: int, tolerance: float) -> Iterator[TrimmedScore
         covariance = centred.T @ centred / len(rows) + np.diag(rows.spread.mean(0))
         model = TrimmedScores(mean, covariance, principal_axes(centred, rank)[0])
         yield model
-        last = filled[gaps]
-        filled[gaps] = model.predict(incomplete, gaps[some], withheld=False)[0][gaps[some]]
+        if not len(some):
+            return
+        last, filled[gaps] = filled[gaps], model.means(incomplete)[~incomplete.known]
         if ((filled[gaps] - last) ** 2).sum() <= tolerance * len(last):
             return

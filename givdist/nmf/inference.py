@@ -150,12 +150,12 @@ def tiled(
 
 
 def _row_states(
-    model: Model, data: xr.Dataset, executor: Executor, non_negative: bool = False
+    model: Model, data: xr.Dataset, executor: Executor, for_cells: bool
 ) -> tuple[LazyGrid, Any]:
     """An array whose rows begin with each row's factors, their covariance and its widening."""
-    form, job = model.form, _settling(model, non_negative)
+    form, job = model.form, _settling(model, non_negative=not for_cells)
     cost = replace(form.cost, per_row=3 * form.width + 2 * form.spread, per_cell=24)
-    lazy = LazyGrid(data, executor, cost)
+    lazy = LazyGrid(data, executor, cost, for_cells)
     if not lazy.whole_rows:
         return lazy, _settle_by_passes(model, job, data, executor)[0]
     same_height = model.rows is not None and model.rows.shape[0] == data.sizes["row"]
@@ -165,12 +165,12 @@ def _row_states(
 
 def row_factors(model: Model, data: xr.Dataset, executor: Executor) -> Any:
     """The non-negative factors of the rows of `data`, lazily."""
-    _, states = _row_states(model.without_rows(), data, executor, non_negative=True)
+    _, states = _row_states(model.without_rows(), data, executor, for_cells=False)
     return as_array(states)[:, : model.form.rank]
 
 
 def estimates(model: Model, data: xr.Dataset, level: float, executor: Executor) -> dict[str, Any]:
-    lazy, states = _row_states(model, data, executor)
+    lazy, states = _row_states(model, data, executor, for_cells=True)
     shared = (model.form, model.scaling, model.precision, level)
     names = estimate_names(model.scaling.log)
     return lazy.map_cells(_estimate_block, shared, names, states, model.columns)

@@ -14,6 +14,7 @@ from givdist.parsing.grid import BAND_CELLS, as_text
 
 # The variables of a completion, in the order that a table shows them.
 VARIABLES = ("value", "lower", "upper", "std", "mean")
+COMPUTED_CELLS = 2**22
 
 
 class Label(NamedTuple):
@@ -102,7 +103,9 @@ class Arrangement:
         cells = cells.drop_vars(list(cells.coords))
         height = max(1, BAND_CELLS // max(1, cells.sizes["column"]))
         chunks = cells["value"].chunksizes.get("row", (cells.sizes["row"],))
-        for start, stop in pairwise(np.cumsum([0, *chunks])):
+        # Several chunks are computed at once, so that they can run side by side.
+        together = max(1, COMPUTED_CELLS // max(1, chunks[0] * cells.sizes["column"]))
+        for start, stop in pairwise(np.unique([*np.cumsum([0, *chunks])[::together], sum(chunks)])):
             chunk = cells.isel(row=slice(start, stop)).compute()
             for first in range(0, stop - start, height):
                 last = min(first + height, stop - start)

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ import pyarrow.compute as pc
 from givdist.parsing.cells import TEXT, text_array
 from givdist.parsing.grid import as_text
 from givdist.report.arrangement import Arrangement
+from givdist.runtime.executor import local_executor
 
 # A spreadsheet runs a cell that starts like this, unless it is a number or a lone sign.
 _FORMULA = re.compile(
@@ -22,20 +24,22 @@ _NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
 
 
 def write_csv(table: Arrangement, variables: list[str], path: str) -> None:
-    order = table.order(len(variables))
+    order, bands, local = table.order(len(variables)), table.bands(variables), local_executor()
     with open(path, "wb") as file:
         file.write(",".join(_fields(table.headers(variables))).encode() + b"\n")
-        for labels, cells in table.bands(variables):
-            height = len(cells)
-            # Arrow writes the shortest text that reads back as the same float.
-            numbers = pa.array(cells.reshape(height, -1).T.ravel(), from_pandas=True).cast(TEXT)
-            fields = [numbers.fill_null(""), *(text_array(_fields(part)) for part in labels)]
-            by_row = pa.concat_arrays(fields).take(
-                (order * height + np.arange(height)[:, None]).ravel()
-            )
-            rows = pa.LargeListArray.from_arrays(np.arange(height + 1) * len(order), by_row)
-            lines = pc.binary_join(rows, pa.scalar(",", TEXT))
-            file.write("\n".join(lines.to_pylist()).encode() + b"\n")
+        while some := list(islice(bands, 2 * local.threads)):
+            file.writelines(local.map(_lines, some, order))
+
+
+def _lines(order: np.ndarray, band: tuple[list[Any], np.ndarray]) -> bytes:
+    labels, cells = band
+    height = len(cells)
+    # Arrow writes the shortest text that reads back as the same float.
+    numbers = pa.array(cells.reshape(height, -1).T.ravel(), from_pandas=True).cast(TEXT)
+    fields = [numbers.fill_null(""), *(text_array(_fields(part)) for part in labels)]
+    by_row = pa.concat_arrays(fields).take((order * height + np.arange(height)[:, None]).ravel())
+    rows = pa.LargeListArray.from_arrays(np.arange(height + 1) * len(order), by_row)
+    return "\n".join(pc.binary_join(rows, pa.scalar(",", TEXT)).to_pylist()).encode() + b"\n"
 
 
 def write_parquet(table: Arrangement, variables: list[str], path: str) -> None:

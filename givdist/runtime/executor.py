@@ -130,13 +130,13 @@ def current_executor() -> Iterator[Executor]:
 
             yield ClusterExecutor(client, listener)
         else:
-            serial = dask.config.get("scheduler", None) in (
-                "sync",
-                "synchronous",
-                "single-threaded",
-            )
-            threads = 1 if serial else dask.config.get("num_workers", None) or dask.system.CPU_COUNT
-            yield Executor(threads, listener)
+            yield local_executor(listener)
+
+
+def local_executor(listener: Listener = ignore) -> Executor:
+    serial = dask.config.get("scheduler", None) in ("sync", "synchronous", "single-threaded")
+    threads = 1 if serial else dask.config.get("num_workers", None) or dask.system.CPU_COUNT
+    return Executor(threads, listener)
 
 
 def current_client() -> Any:

@@ -1,6 +1,7 @@
 """Results by row or by cell, as Dask arrays that nobody has to gather."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import dask
@@ -22,15 +23,25 @@ class LazyGrid:
     """Builds lazy results on one set of blocks, so that computing them reads each block once.
 
     Results by cell are chunked as a store is, so writing them needs no rechunking. Work that
-    is heavy for each row can ask for chunks of `most_rows` instead.
+    is heavy for each row can ask for chunks of `most_rows` instead. With `by_cell`, a block is no
+    taller than a store's chunk, so that a few rows can be computed without many others.
     """
 
     def __init__(
-        self, data: xr.Dataset, executor: Executor, cost: Cost, most_rows: int | None = None
+        self,
+        data: xr.Dataset,
+        executor: Executor,
+        cost: Cost,
+        by_cell: bool = True,
+        most_rows: int | None = None,
     ) -> None:
         forced = dask.config.get("givdist.block-shape", None)
         rows, columns = forced or chunk_shape(shape_of(data))
         self._chunk = (min(rows, most_rows or rows), columns)
+        if by_cell:
+            # Long rows lie in many chunks, which would be read again for each short block.
+            long_rows = columns < data.sizes["column"]
+            cost = replace(cost, most_rows=rows if long_rows else self._chunk[0])
         self.grid = Grid(data, executor, cost, unit=self._chunk, lazy=True)
         self._graph = self.grid.graph()
         self._blocks = {

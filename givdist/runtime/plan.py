@@ -28,8 +28,7 @@ class Cost:
     per_column: int = 8
     per_cell: int = 0
     whole_rows: bool = False
-    # The time that a row takes beside its cells, in dense cells. This default suits a small solve.
-    row_work: int = 50
+    most_rows: float = math.inf
 
 
 @dataclass(frozen=True)
@@ -96,8 +95,9 @@ def plan_blocks(layout: Layout, cost: Cost, resources: Resources) -> Plan:
 
     read_cells = layout.cells if layout.starts is not None else height * width
     load = max((read_cells * cell_bytes + height * row_bytes) / budget, read_cells / MOST_CELLS)
-    # A sparse cell costs about as much time as ten dense ones.
-    work = read_cells * (1 if layout.starts is None else 10) + cost.row_work * height
+    load = max(load, height / cost.most_rows)
+    # A sparse cell costs about as much time as ten dense ones, and a row's solve as fifty.
+    work = read_cells * (1 if layout.starts is None else 10) + 50 * height
     count = max(math.ceil(load), min(resources.threads // len(strips), work // LEAST_CELLS), 1)
     if count > resources.threads:
         count = _round_up(count, resources.threads)
@@ -113,7 +113,7 @@ def _band_height(height: int, unit: int, count: int, load: float, threads: int) 
     """Whole units, for `count` bands or some more, so that the threads get equal shares."""
     most = _round_up(math.ceil(height / count), unit)
     if load > 1:
-        most = min(most, max(unit, int(height / load) // unit * unit))
+        most = min(most, max(unit, round(height / load) // unit * unit))
     counts = range(count, 2 * count + threads, threads)
     options = [min(most, _round_up(math.ceil(height / each), unit)) for each in counts]
 

@@ -10,7 +10,7 @@ from givdist.data.block import Block
 from givdist.data.matrix import BOUNDS, DIMS, naming_cells, shape_of
 from givdist.data.sparse import is_sparse, row_starts
 from givdist.inputs import as_matrix
-from givdist.runtime.executor import Executor, current_executor
+from givdist.runtime.executor import current_executor, local_executor
 from givdist.runtime.graph import Graph
 from givdist.runtime.grid import Grid
 from givdist.store.arrays import StoredArray, chunk_shape
@@ -37,7 +37,7 @@ def write_store(data: Any, location: Location, overwrite: bool = False) -> None:
     ):
         if not any(data[name].chunks for name in BOUNDS):
             # The cells are here, and sending them to workers would only slow the write.
-            executor = Executor(2, executor.listener) if executor.remote else executor
+            executor = local_executor(executor.listener)
         executor.check_visible(group.url)
         targets = [group.create(name, DIMS, shape, data[name].dtype) for name in BOUNDS]
         grid = Grid(data, executor, unit=(chunks[0], chunks[1]))

@@ -104,3 +104,13 @@ def test_soil_under_raised_limits_beats_half_the_limit(real_table):
     filled = givdist.NeuralImputer(scale="log").fit_transform(case.data).values
     ours, half = (np.log(x / case.values)[case.test] for x in (filled, case.bounds[1] / 2))
     assert np.mean(ours**2) < 0.7 * np.mean(half**2)
+
+
+def test_columns_that_are_mostly_under_a_limit_are_estimated_without_bias():
+    rng = np.random.default_rng(0)
+    values = rng.normal(size=(1500, 3)) @ rng.normal(size=(3, 12)) + rng.normal(size=(1500, 12))
+    limits = np.percentile(values, 60, axis=0)
+    hidden = (values < limits) & (np.arange(12) % 2 == 0)
+    data = givdist.from_bounds(np.where(hidden, -np.inf, values), np.where(hidden, limits, values))
+    filled = givdist.NeuralImputer(floor=None).fit_transform(data).values
+    assert abs((filled - values)[hidden].mean()) < 0.08

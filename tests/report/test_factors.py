@@ -42,7 +42,8 @@ def test_a_column_without_data_is_blank(tmp_path):
     )
 
 
-def test_lazy_row_factors_are_written_in_bands(lab, tmp_path):
+def test_lazy_row_factors_are_written_in_bands(lab, tmp_path, monkeypatch):
+    monkeypatch.setattr("givdist.report.arrangement.COMPUTED_CELLS", 150 * 2)
     with dask.config.set({"givdist.driver-limit": "1kB", "givdist.block-shape": (50, 8)}):
         model = IntervalNMF(2).fit(lab)
     assert dask.is_dask_collection(model.row_factors_)
@@ -56,7 +57,7 @@ def test_lazy_row_factors_are_written_in_bands(lab, tmp_path):
     model.row_factors_ = model.row_factors_.rechunk(50)
     with dask.config.set(scheduler=counting):
         export_factors(model, tmp_path / "rows.csv")
-    assert sizes == [50] * 4
+    assert sizes == [150, 50]
     np.testing.assert_allclose(pd.read_csv(tmp_path / "rows.csv")[NAMES], expected)
     export_factors(model, tmp_path / "rows.zarr")
     written = xr.open_zarr(tmp_path / "rows.zarr", consolidated=False)

@@ -39,6 +39,14 @@ def test_blocks_cover_the_matrix_in_whole_units(height, width, rank, threads, st
         )
 
 
+@given(st.integers(50_000, 10**6), st.integers(2, 4))
+def test_threads_get_about_equal_shares_of_a_store(height, threads):
+    layout = Layout((height, 1000), 4, chunk_shape((height, 1000)))
+    bands = plan_blocks(layout, Form(12, False, True).cost, Resources(threads, 2**31, 0)).bands
+    shares = [sum(band.stop - band.start for band in bands[n::threads]) for n in range(threads)]
+    assert max(shares) < 1.1 * height / threads
+
+
 def test_a_very_wide_matrix_is_split_by_columns():
     layout = Layout((2000, 500_000), 4, chunk_shape((2000, 500_000)))
     plan = plan_blocks(layout, Form(12, False, True).cost, Resources(2, 2**28, 0))
