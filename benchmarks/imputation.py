@@ -8,10 +8,13 @@ import pandas as pd
 from sklearn import datasets
 from sklearn.ensemble import ExtraTreesRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.experimental import enable_iterative_imputer  # noqa: F401
-from sklearn.impute import IterativeImputer, KNNImputer
 
 import givdist
+
+# scikit-learn needs the first import before 1.10, and warns of it from then on.
+with warnings.catch_warnings(action="ignore"):
+    from sklearn.experimental import enable_iterative_imputer  # noqa: F401
+    from sklearn.impute import IterativeImputer, KNNImputer
 
 # The default method was developed on TABLES. FURTHER_TABLES only check it.
 TABLES = ("modeldata/concrete", "dslabs/olive", "MASS/crabs", "wine", "breast_cancer")

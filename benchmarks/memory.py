@@ -41,8 +41,8 @@ def _on_small_workers(work):
         return took, f"client {peak()}; workers {peaks}; {restarted} restarted"
 
 
-def _fit_on_small_workers(matrix, path, max_iter):
-    model = givdist.IntervalNMF(matrix.rank, max_iter=max_iter)
+def _fit_on_small_workers(matrix, path):
+    model = givdist.IntervalNMF(matrix.rank)
     took, peaks = _on_small_workers(lambda: model.fit(path))
     each = np.median(np.diff(model.history_["seconds"])) / np.prod(matrix.shape) * 1e9
     return {
@@ -53,11 +53,11 @@ def _fit_on_small_workers(matrix, path, max_iter):
     }
 
 
-def dense(run, rows, columns, rank, max_iter=None):
+def dense(run, rows, columns, rank):
     matrix, path = stores.PlantedChunks(rows, columns, rank, run.seed), run.folder / "large.zarr"
     apart(_write, matrix, path)
     name = f"planted({rows}, {columns}, {rank}), {9 * rows * columns / 2**30:.1f} GiB"
-    yield {"work": name} | apart(_fit_on_small_workers, matrix, path, max_iter)
+    yield {"work": name} | apart(_fit_on_small_workers, matrix, path)
     shutil.rmtree(path)
 
 
@@ -68,7 +68,7 @@ def tall(run):
 
 def wide(run):
     for columns in run.pick((50_000, 500_000), [3000]):
-        yield from dense(run, run.pick(2000, 100), round(columns * run.size), 8, max_iter=4)
+        yield from dense(run, run.pick(2000, 100), round(columns * run.size), run.pick(8, 2))
 
 
 def _write_sparse(shape, count, seed, path):

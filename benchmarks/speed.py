@@ -1,8 +1,10 @@
 """Each row times givdist beside a peer, in one run, on the same cores and float type."""
 
 import importlib.util
+import multiprocessing
 import sys
 import warnings
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 
 import dask
@@ -195,6 +197,24 @@ def _two_against_one(run, fit, warm):
     return side_by_side(run, two, one, faster=1.7, warm=warm)
 
 
+def _alone(run, iterations):
+    with one_core():
+        return _cached_fit(run, iterations)()
+
+
+def two_cores(run):
+    """Nothing passes between the two, so no way of sharing out one fit could do better."""
+    _cached_fit(run)
+
+    def at_once(count):
+        with ProcessPoolExecutor(count, multiprocessing.get_context("spawn")) as pool:
+            list(pool.map(_alone, [run] * count, [1] * count))
+            return max(pool.map(_alone, [run] * count, [20] * count))
+
+    row = side_by_side(run, lambda: at_once(2), lambda: 2 * at_once(1), faster=2, warm=lambda: None)
+    return row | {"target": ""}
+
+
 def local_cluster_against_threads(run):
     fit, warm = _cached_fit(run), _cached_fit(run, 1)
     with dask.config.set(num_workers=2):
@@ -226,10 +246,8 @@ def neural_against_the_paper(run):
     return _neural_against(run, partial(_neural, method="paper"), ("MASS/crabs", "wine"), 20)
 
 
-def neural_on_two_workers(run):
-    table = imputation.with_gaps(
-        imputation.curved(run.rows(100_000), run.pick(20, 4), run.seed), 0.1
-    )
+def neural_on_two_workers(run, rows):
+    table = imputation.with_gaps(imputation.curved(run.rows(rows), run.pick(20, 4), run.seed), 0.1)
     return _two_against_one(run, timed(lambda: _neural(table)), lambda: _neural(table[:300]))
 
 
@@ -306,7 +324,12 @@ ROWS = {
     "imputer-workers": (
         "`NeuralImputer()`, 100,000 rows by 20, two workers",
         "one worker",
-        neural_on_two_workers,
+        partial(neural_on_two_workers, rows=100_000),
+    ),
+    "imputer-workers-large": (
+        "the same on 500,000 rows",
+        "one worker",
+        partial(neural_on_two_workers, rows=500_000),
     ),
     "streamed": (
         'a streamed pass of `solver="mu"`, planted(150000, 1000, 12), two 1 GiB workers',
@@ -317,6 +340,11 @@ ROWS = {
         "20 iterations on two one-thread workers, planted(100000, 1000, 12)",
         "one worker",
         two_workers,
+    ),
+    "cores": (
+        "the machine's own limit: two such fits at once, each alone in a process",
+        "one after the other",
+        two_cores,
     ),
     "cluster": ("the same on a local cluster", "local threads", local_cluster_against_threads),
     "read": (

@@ -1,6 +1,6 @@
 """Every path's cost for each cell, through each interface, on inputs of many kinds.
 
-The first two rows are floors: what copying the cells costs, and an iteration's products alone.
+The first rows are floors: copying the cells, filing them, and an iteration's products alone.
 """
 
 from contextlib import nullcontext
@@ -116,6 +116,12 @@ def products_alone(given):
     return seconds(lambda: (values @ right, values.T @ left))
 
 
+def through_a_file(given):
+    for array in given.data.data_vars.values():
+        np.save(given.out(".npy"), array.values)
+        np.load(given.out(".npy"))
+
+
 def complete_to_store(given):
     if "cell" in given.data.dims:
         return None  # its cost follows the cells that are asked for, not the records
@@ -141,6 +147,7 @@ def typed(*words):
 
 FLOORS = {
     "floor: copying the cells": timing(lambda given: given.data.copy(deep=True)),
+    "floor: writing and reading them": timing(through_a_file),
     "floor: an iteration's products": products_alone,
 }
 IN_PYTHON = {
@@ -159,13 +166,6 @@ IN_PYTHON = {
         lambda g: givdist.write_report(g.model, g.out(".html"), g.data, True), "model"
     ),
 }
-ON_A_CLUSTER = (
-    "`fit`",
-    "`select_rank`",
-    "`transform`",
-    "`complete`, store to store",
-    "`write_report`",
-)
 COMMANDS = {
     "`convert`": typed("convert", "text", ".zarr", "--overwrite"),
     "`inspect`": typed("inspect", "text"),
@@ -174,9 +174,21 @@ COMMANDS = {
     "`complete` to CSV": typed("complete", "saved", "store", "-o", ".csv", "--overwrite"),
     "`report`": typed("report", "saved", "store", "-o", ".html", "--overwrite"),
 }
+
+
+def imputing(imputer, most_cells=np.inf):
+    work = timing(lambda given: imputer.fit_transform(given.data))
+    return lambda given: work(given) if given.cells <= most_cells else None
+
+
 IMPUTERS = {
-    f"`{name}`": timing(lambda g, name=name: getattr(givdist, name)().fit_transform(g.data))
-    for name in ("NeuralImputer", "TSRImputer", "VBPCAImputer", "PCAImputer")
+    "`NeuralImputer`": imputing(givdist.NeuralImputer()),
+    # A network for each row of the usual table would take hours.
+    'the same, `"paper"`': imputing(givdist.NeuralImputer("paper"), most_cells=1000),
+    "`TSRImputer`": imputing(givdist.TSRImputer()),
+    "the same, stopping early": imputing(givdist.TSRImputer(early_stopping=True)),
+    "`VBPCAImputer`": imputing(givdist.VBPCAImputer()),
+    "`PCAImputer`": imputing(givdist.PCAImputer()),
 }
 IMPUTE_COMMAND = {"`impute`": typed("impute", "store", "-o", ".csv", "--overwrite")}
 
@@ -220,7 +232,7 @@ def table(run, only):
         "impute": ("command, two cores", IMPUTE_COMMAND, gappy, nullcontext),
         "cluster": (
             "two workers",
-            {path: IN_PYTHON[path] for path in ON_A_CLUSTER},
+            IN_PYTHON,
             sized,
             cluster,
         ),

@@ -11,7 +11,7 @@ from benchmarks import memory, speed
 
 @pytest.mark.parametrize(
     ("table", "rows"),
-    [("accuracy", 8), ("speed", len(speed.ROWS)), ("memory", len(memory.ROWS)), ("sweep", 32)],
+    [("accuracy", 8), ("speed", len(speed.ROWS)), ("memory", len(memory.ROWS)), ("sweep", 42)],
 )
 def test_a_table_is_printed_whole(table, rows):
     command = (sys.executable, "-m", "benchmarks", table, "--toy")

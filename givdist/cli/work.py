@@ -40,7 +40,7 @@ Detach = Annotated[
 def connected(scheduler: str | None) -> AbstractContextManager[Any]:
     if scheduler is None:
         return nullcontext()
-    from givdist.runtime.cluster import connect
+    from givdist.runtime.connection import connect
 
     # A lost scheduler gets one message from us, in place of Dask's tracebacks.
     logging.disable(logging.ERROR)

@@ -14,7 +14,7 @@ MOSTLY_BEYOND = 0.9
 
 def cell_counts(data: xr.Dataset, survey: Survey) -> str:
     height, width = shape_of(data)
-    exact, observed = int(survey.exact.sum()), int(survey.observed.sum())
+    exact, observed = int(survey.exact.sum()), survey.cells
     size = f"{height:,} rows by {width:,} columns"
     if is_sparse(data) and data.attrs["absent"] == "missing":
         return f"{size}: {observed:,} records, {exact:,} exact and {observed - exact:,} intervals."

@@ -10,8 +10,8 @@ from givdist.data.block import Block
 from givdist.data.survey import Survey, to_logs
 from givdist.kernels import cells
 
-# The kinds of cell in `Working.kinds`.
-GAP, EXACT, ONE_SIDED, TWO_SIDED = 0, 1, 3, 5
+# The kinds of cell in `Working.kinds`. Any higher kind is an interval.
+GAP, EXACT = 0, 1
 _BY_COLUMN = ("floor", "offset", "scale", "observed")
 
 

@@ -1,4 +1,4 @@
-"""Branch-free `exp`, `log` and polynomials that keep their argument's float type.
+"""Single instructions, and branch-free `exp`, `log` and polynomials that keep the float type.
 
 The C library's versions are calls, which stop a loop from vectorising.
 """

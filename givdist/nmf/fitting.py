@@ -22,9 +22,9 @@ from givdist.nmf.start import Summary, random_start, start_from_columns
 from givdist.nmf.units import Units, units_for
 from givdist.runtime.checkpoint import Checkpoint
 from givdist.runtime.executor import Executor
+from givdist.runtime.passes import TiledGrid
 from givdist.runtime.shelf import Shelf, gathered
 from givdist.runtime.surveying import check_observed, survey_matrix
-from givdist.runtime.sweeps import TiledGrid
 from givdist.store.arrays import StoredArray
 
 # A fit starts from a fit of the sample if the whole is this many times larger.

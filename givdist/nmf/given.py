@@ -13,7 +13,7 @@ from givdist.nmf.newton_sweep import Form
 from givdist.nmf.priors import Prior
 from givdist.nmf.solver import Factors
 from givdist.nmf.start import Summary, start_from_columns
-from givdist.runtime.sweeps import TiledGrid
+from givdist.runtime.passes import TiledGrid
 
 
 @dataclass(frozen=True)

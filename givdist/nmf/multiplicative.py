@@ -12,7 +12,8 @@ from givdist.data.tiles import Tile, TiledBlock
 from givdist.kernels import cells
 from givdist.kernels.moments import HALF_LOG_TWO_PI
 from givdist.nmf.solver import Factors, State, least_variance
-from givdist.runtime.sweeps import Rows, Sums, TiledGrid
+from givdist.runtime.passes import TiledGrid
+from givdist.runtime.sweeps import Rows, Sums
 
 # Its progress is slow and steady, so it is judged over this many iterations.
 WINDOW = 10

@@ -8,8 +8,8 @@ import numpy as np
 from givdist.nmf.newton_sweep import ColumnReport, Form, NewtonSweep, extrapolate
 from givdist.nmf.priors import NoisePattern, Prior, update_noise
 from givdist.nmf.solver import Factors, State, least_variance
+from givdist.runtime.passes import Outcome, TiledGrid
 from givdist.runtime.plan import cut
-from givdist.runtime.sweeps import Outcome, TiledGrid
 
 WINDOW = 4
 # How much broader than their factors the priors are in the first two passes from a guess.

@@ -14,16 +14,17 @@ from givdist.kernels import sparse
 from givdist.kernels.hashing import uniform
 from givdist.kernels.moments import HALF_LOG_TWO_PI, truncated_moments
 from givdist.kernels.solves import second_moments
-from givdist.nmf.inference import SettleSweep, tiled
+from givdist.nmf.inference import tiled
 from givdist.nmf.newton_sweep import variance_terms
 from givdist.nmf.settings import Settings
+from givdist.nmf.settling import SettleSweep
 from givdist.nmf.spectral import fit_quickly
 from givdist.nmf.units import Units, units_for
 from givdist.runtime.executor import Executor
 from givdist.runtime.shelf import Shelf
 from givdist.runtime.surveying import Sampling, Surveyed, survey_matrix
 
-SAMPLE = Sampling(cells=2**22, rows=2**17, least_rows=256)
+SAMPLE = Sampling(cells=2**22, rows=2**17, least_rows=256, least_per_column=64)
 HELD_OUT_SHARE = 0.1
 MOST_HELD_OUT = 50_000
 MOST_AUTO_RANK = 64

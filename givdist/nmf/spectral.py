@@ -16,8 +16,9 @@ from givdist.nmf.solver import Factors, iterate
 from givdist.nmf.start import RandomRows, Summary
 from givdist.nmf.units import Units
 from givdist.runtime.graph import add_up
+from givdist.runtime.passes import TiledGrid
 from givdist.runtime.plan import cut
-from givdist.runtime.sweeps import Rows, Sums, TiledGrid
+from givdist.runtime.sweeps import Rows, Sums
 
 # Directions beyond the rank, and passes, in the search for the data's leading subspace.
 SPARE_DIRECTIONS = 4
@@ -61,7 +62,7 @@ def spectral_start(tiles: TiledGrid, summary: Summary, form: Form, seed: int) ->
     """Find the data's leading subspace, and factorise that small stand-in for it."""
     (height, width), dtype = tiles.grid.shape, tiles.grid.dtype
     size = min(form.rank + max(SPARE_DIRECTIONS, form.rank // 2), height, width)
-    density = min(summary.observed.sum() / (height * width), 1.0)
+    density = min(summary.survey.cells / (height * width), 1.0)
     left, right = _leading_subspace(tiles, summary, size, density, seed)
     if not form.intercept:
         left = np.column_stack([np.ones(height), left])

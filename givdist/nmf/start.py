@@ -12,7 +12,7 @@ from givdist.nmf.newton_sweep import Form, NewtonSweep
 from givdist.nmf.priors import Prior
 from givdist.nmf.solver import Factors
 from givdist.runtime.grid import Grid
-from givdist.runtime.sweeps import TiledGrid
+from givdist.runtime.passes import TiledGrid
 
 ROW_PASSES = 2
 
@@ -40,30 +40,27 @@ class RandomRows:
 
 @dataclass(frozen=True)
 class Summary:
-    """The columns' means and variances in working units, and the cells behind them."""
+    """The columns' means and variances in working units."""
 
     mean: np.ndarray
     variance: np.ndarray
-    observed: np.ndarray
+    survey: Survey
 
     @classmethod
     def of(cls, survey: Survey, scaling: Scaling) -> "Summary":
         mean = np.where(survey.observed > 0, (survey.mean - scaling.offset) / scaling.scale, 0)
-        return cls(mean, survey.variance / scaling.scale**2, survey.observed)
-
-    def pooled(self, by_column: np.ndarray) -> float:
-        return float(by_column @ self.observed / self.observed.sum())
+        return cls(mean, survey.variance / scaling.scale**2, survey)
 
     @property
     def total_variance(self) -> float:
-        between = (self.mean - self.pooled(self.mean)) ** 2
-        return self.pooled(self.variance + between) or 1.0
+        between = (self.mean - self.survey.pooled(self.mean)) ** 2
+        return self.survey.pooled(self.variance + between) or 1.0
 
 
 def random_start(summary: Summary, grid: Grid, form: Form, seed: int) -> Factors:
     """Uniform factors whose product has the data's mean."""
     rows, dtype = grid.shape[0], grid.dtype
-    mean = 1.0 if form.intercept else max(summary.pooled(summary.mean), 1e-3)
+    mean = 1.0 if form.intercept else max(summary.survey.pooled(summary.mean), 1e-3)
     size = np.full(form.rank, np.sqrt(mean / form.rank), dtype)
     # On few cells the paper's solver keeps its start's scatter: twice this gave 5 times the error.
     reach = size[0] / 2

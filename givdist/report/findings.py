@@ -49,7 +49,7 @@ def how_far_to_trust(
             "cells. Treat its estimates as untested."
         ]
     verdict = next(text for least, text in VERDICTS.items() if overall >= least)
-    gaps = 1 - sample.survey.observed.sum() / (len(model.columns_) * sample.height)
+    gaps = 1 - sample.survey.cells / (len(model.columns_) * sample.height)
     cautions = [
         f"Most of the table is gaps ({percent(gaps)}), and the test speaks only for those that "
         "resemble the observed cells. Gaps far from any such cell will be estimated less well."

@@ -11,7 +11,7 @@ import xarray as xr
 from dask.task_spec import List, TaskRef
 
 from givdist.data.block import Block
-from givdist.data.matrix import from_bounds, is_lazy
+from givdist.data.matrix import from_bounds, is_lazy, shape_of
 from givdist.data.sparse import cell_count, from_records
 from givdist.data.survey import Survey, row_signatures, to_logs
 from givdist.errors import InputError
@@ -31,13 +31,18 @@ class Sampling:
     seed: int = 0
     # Columns are sampled too if that is the only way to keep this many rows. 0: never.
     least_rows: int = 0
+    # A sparse matrix's sample grows, to at most four times `cells`, to give a column this many.
+    least_per_column: int = 0
 
     def shares(self, data: xr.Dataset) -> tuple[float, float]:
         """The share of the rows that it draws, and of the columns."""
-        height, cells = data.sizes["row"], max(cell_count(data), 1)
+        (height, width), cells = shape_of(data), max(cell_count(data), 1)
         rows = min(1.0, self.rows / height, max(self.cells / cells, self.least_rows / height))
         # A few rows at the least, however long they are.
         rows = max(rows, min(1.0, 32 / height))
+        needed = min(self.least_per_column * width, 4 * self.cells)
+        if cells < height * width and rows * cells < min(needed, cells):
+            return min(1.0, needed / cells), 1.0
         return rows, min(1.0, 1.01 * self.cells / (cells * rows)) if self.least_rows else 1.0
 
 

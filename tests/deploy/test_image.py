@@ -6,6 +6,7 @@ import socket
 import ssl
 import stat
 import subprocess
+import sys
 import urllib.request
 from contextlib import ExitStack, suppress
 
@@ -26,6 +27,9 @@ from tests.deploy.image import DOCKERFILE, REPOSITORY, build, instructions
 from tests.deploy.kubernetes import Manifest, render
 from tests.deploy.node import Node
 from tests.servers import minio, need, run_givdist, wait_until
+
+# The image's libraries are pinned, and those of the tests, like a laptop's, are not.
+pytestmark = pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning")
 
 ITERATIONS = 120
 FIT = ["--rank", "3", "--seed", "0", "--solver", "mu", "--tol", "0", "--max-iter", str(ITERATIONS)]
@@ -192,7 +196,10 @@ def test_the_constraints_pin_exactly_what_is_installed(image):
         for name, version in [path.stem.split("-")]
     }
     pinned = (REPOSITORY / "deploy" / "constraints.txt").read_text().split()
-    assert installed == {*pinned, f"givdist=={givdist.__version__}"}
+    assert installed - set(pinned) == {f"givdist=={givdist.__version__}"}
+    # A later Python than the image's has no need of the backports.
+    if "PYTHON_VERSION={}.{}\n".format(*sys.version_info) in DOCKERFILE.read_text():
+        assert installed > set(pinned)
 
 
 def test_any_user_can_read_the_image(image):

@@ -170,3 +170,13 @@ def test_a_sample_that_is_too_thin_for_its_columns_is_no_start(monkeypatch):
 
     monkeypatch.setattr(fitting, "SAMPLE", replace(fitting.SAMPLE, rows=1000))
     assert held_out_rmse_of_records(8000, 1500, 8, 160_000, 0) < 0.35
+
+
+def test_the_rank_of_records_is_chosen_on_enough_of_each_column(monkeypatch):
+    from dataclasses import replace
+
+    from givdist.nmf import estimator
+
+    monkeypatch.setattr(estimator, "SAMPLE", replace(estimator.SAMPLE, rows=500))
+    row, column, values, _ = planted_records(8000, 1500, 5, 160_000)
+    assert givdist.select_rank(givdist.from_triplets(row, column, values)).best == 5

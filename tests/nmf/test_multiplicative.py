@@ -61,7 +61,7 @@ def test_the_sparse_layout_gives_the_papers_answer(blocks):
 
 @pytest.mark.parametrize("where", ["threads", "cluster"])
 def test_sums_added_in_a_tree_give_the_papers_answer(request, monkeypatch, where):
-    monkeypatch.setattr("givdist.runtime.sweeps.FEW_VALUES", 0)
+    monkeypatch.setattr("givdist.runtime.passes.FEW_VALUES", 0)
     if where == "cluster":
         request.getfixturevalue("client")
     with dask.config.set({"givdist.block-shape": (15, 40)}):

@@ -133,11 +133,11 @@ def lazy_result(compute_block):
     return xr.Dataset({"value": (("row", "column"), values)}, {"column": ["a", "b"]})
 
 
-def test_a_lazy_result_is_computed_once_in_order(tmp_path):
+def test_a_lazy_result_is_computed_once_and_written_in_order(tmp_path):
     seen = []
     result = lazy_result(lambda block: seen.append(block[0, 0]) or block)
     assert written(result, tmp_path / "out.csv") == "a,b\n0,1\n2,3\n4,5\n6,7\n8,9\n10,11\n"
-    assert seen == [0, 4, 8]
+    assert sorted(seen) == [0, 4, 8]
 
 
 @pytest.mark.parametrize("name", ["out.csv", "out.xlsx", "out.parquet"])
