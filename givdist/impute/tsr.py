@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -34,7 +35,7 @@ class TrimmedScores:
     def means(self, rows: Rows) -> np.ndarray:
         return np.vstack([fill for _, fill, _, _ in self._regressions(rows)])
 
-    def _regressions(self, rows: Rows) -> Iterator[tuple[slice, *tuple[np.ndarray, ...]]]:
+    def _regressions(self, rows: Rows) -> Iterator[tuple[slice, Any, Any, Any]]:
         """For some rows at a time: their fill, `Lᵀ S`, and the inverse of `Lᵀ S L`."""
         width, rank = self.axes.shape
         axes = np.ascontiguousarray(self.axes.T)
