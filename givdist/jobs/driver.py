@@ -32,7 +32,7 @@ def drive(job_id: str, work: Callable[[], str], config: dict[str, Any]) -> None:
         # Dask also runs a finished task again, if the worker that holds its result is lost.
         if status is None or status.state in records.ENDED:
             return
-        status = replace(status, state="running", attempts=status.attempts + 1)
+        status = replace(status, state="running", progress="", attempts=status.attempts + 1)
         records.write_status(client, status)
         try:
             with listening(_Reporter(client, status)):
@@ -67,9 +67,6 @@ class _Reporter:
             raise _Cancelled
         if (now := records.read_status(client, status.id)) and now.attempts != status.attempts:
             raise _Superseded
-        share = f"{event.done / event.total:.0%}" if event.total and not event.note else event.note
-        progress = f"{event.stage}, {share}" if share else event.stage
-        records.write_status(client, replace(status, progress=progress))
         if (
             not self._cleared
             and event.note
@@ -77,6 +74,10 @@ class _Reporter:
         ):
             client.run_on_scheduler(_clear_suspicion, records.task_key(status.id))
             self._cleared = True
+        # Last, so that a job that is seen to advance can already outlive its worker.
+        share = f"{event.done / event.total:.0%}" if event.total and not event.note else event.note
+        progress = f"{event.stage}, {share}" if share else event.stage
+        records.write_status(client, replace(status, progress=progress))
 
 
 def _clear_suspicion(key: str, dask_scheduler: Any) -> None:

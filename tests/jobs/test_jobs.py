@@ -52,7 +52,9 @@ def test_a_job_survives_the_loss_of_more_drivers_than_dask_allows(store, tmp_pat
             wait_until(lambda n=attempt: job.status().attempts == n)
             first = wait_until(lambda: iteration(job))
             wait_until(lambda first=first: iteration(job) > first + 5)
-        assert "resumed from a checkpoint" in job.wait(200).message
+        status = job.wait(200)
+    assert "resumed from a checkpoint" in status.message
+    assert (status.attempts, status.progress) == (3, "")  # no lost driver's progress lingers
     found = givdist.load_model(tmp_path / "model.zarr")
     np.testing.assert_allclose(found.components_, paper(300).fit(DATA).components_, rtol=1e-8)
 
