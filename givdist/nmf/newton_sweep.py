@@ -167,10 +167,8 @@ class NewtonSweep:
     def column_sums(self, block: TiledBlock, columns: Columns) -> list[np.ndarray]:
         squares = np.zeros(len(columns.factors))
         constants = block.exact_counts @ (HALF_LOG_TWO_PI - np.log(columns.precision) / 2)
-        curvature, gradient = (
-            np.zeros_like(columns.weighted_moments),
-            np.zeros_like(columns.factors),
-        )
+        curvature = np.zeros(columns.weighted_moments.shape, columns.factors.dtype)
+        gradient = np.zeros(columns.factors.shape, columns.factors.dtype)
         return [curvature, gradient, squares, np.array([constants])]
 
     def add_column_sums(
@@ -241,9 +239,11 @@ class NewtonSweep:
 
 def variance_terms(factors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
     """By column: what multiplies a row's `second_moments` to give `F`, the variance of `x̂`."""
-    outer = second_moments(factors, factors[:, :0])[:, :-1]
-    counts = multiplicity(factors.shape[1]).astype(factors.dtype)
-    return np.hstack([covariance * counts, outer * counts, np.zeros_like(outer[:, :1])])
+    outer = second_moments(factors, factors[:, :0])
+    counts = multiplicity(factors.shape[1])
+    terms = np.concatenate([covariance, outer], 1)
+    terms *= np.concatenate([counts, counts, [0]], dtype=terms.dtype)
+    return terms
 
 
 def _linearise(tile: Tile, rows: np.ndarray, columns: Columns) -> tuple[np.ndarray, Any, float]:

@@ -57,6 +57,8 @@ def usable(array: np.ndarray) -> np.ndarray:
 
 def add_up(parts: list[Any]) -> Any:
     """The sum of numbers, arrays or tuples of them."""
+    if len(parts) == 1:
+        return parts[0]
     if isinstance(parts[0], tuple):
         return tuple(add_up(list(same)) for same in zip(*parts, strict=True))
     return sum(parts[1:], parts[0])

@@ -114,6 +114,8 @@ def _band_height(height: int, unit: int, count: int, load: float, threads: int) 
     most = _round_up(math.ceil(height / count), unit)
     if load > 1:
         most = min(most, max(unit, round(height / load) // unit * unit))
+    if count < threads:  # too little work to share further
+        return most
     counts = range(count, 2 * count + threads, threads)
     options = [min(most, _round_up(math.ceil(height / each), unit)) for each in counts]
 

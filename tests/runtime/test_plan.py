@@ -100,6 +100,15 @@ def test_a_sparse_fit_costs_what_its_records_do(tmp_path):
     np.testing.assert_allclose(corner, model.predict_cells(*np.indices((3, 4))), rtol=1e-5)
 
 
+@pytest.mark.parametrize("threads", [1, 2, 3, 16])
+@pytest.mark.parametrize("shape", [(30, 30), (2000, 40)])
+def test_a_small_matrix_is_one_block_and_so_needs_no_scheduler(shape, threads):
+    plan = plan_blocks(
+        Layout(shape, 8), Form(6, False, True).cost, Resources(threads, 2**30, 2**30)
+    )
+    assert (len(plan.bands), len(plan.strips)) == (1, 1)
+
+
 @pytest.mark.parametrize("options", [{}, {"scale": "log"}, {"solver": "mu"}])
 @pytest.mark.parametrize("where", ["threads", "cluster"])
 def test_large_factors_stay_in_a_store(request, tmp_path, options, where):
