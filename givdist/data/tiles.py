@@ -14,7 +14,7 @@ from givdist.data.scaling import EXACT, Scaling
 from givdist.kernels import cells, sparse
 from givdist.kernels.moments import one_sided_moments, two_sided_moments
 
-TILE_CELLS = 2**17
+TILE_CELLS = 2**18
 # Fewer rows than this starve the matrix products; more overflow the cache with their sums.
 TILE_ROWS = (128, 2048)
 

@@ -216,7 +216,7 @@ def to_targets(fitted: np.ndarray, points: np.ndarray, kinds: np.ndarray, out: n
         error = choose(kinds[n] == 1, points[n] - fitted[n], 0.0)
         total += error * error
         out[n] = points[n]
-        fitted[n] = choose(kinds[n] > 0, fitted[n], 0.0)
+        fitted[n] *= kinds[n] > 0  # `choose` would become a masked store, which is slow on AMD
     return total
 
 

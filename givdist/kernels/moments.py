@@ -3,6 +3,7 @@
 As printed, those equations give 0/0 in the tails and cancel on narrow intervals. Here a tail
 comes from the remainder of its continued fraction, a wide interval is a difference of two tails,
 and a narrow one is a series. Nothing branches, so every loop vectorises in either float type.
+Long formulas are split among several loops, because in one each step would wait for the last.
 """
 
 import math
@@ -17,30 +18,43 @@ from givdist.kernels.jit import inlined, kernel
 HALF_LOG_TWO_PI = 0.5 * math.log(2 * math.pi)
 # No mass lies this many standard deviations out, in either float type.
 _FAR = 40.0
+# This many two-sided cells go through their loops together, which keeps them in the nearest cache.
+_STRETCH = 256
+# A queue is worked to a multiple of this length, so that no loop ends in scalar steps.
+_VECTOR = 16
 _TAIL_SCALE = coefficients.TAIL_SCALE
 _tail_remainder = polynomial(coefficients.TAIL)
 
 
 @inlined
-def _far_tail(x: Any) -> tuple[Any, Any]:
-    """For `x >= 0`: how far the mean of the tail beyond `x` lies past it, and its variance."""
+def _remainder(x: Any) -> Any:
+    """For `x >= 0`: the mean of the tail beyond `x` is `x + 1 / (x + remainder)`."""
     t = like(x, _TAIL_SCALE) / (x + like(x, _TAIL_SCALE))
-    remainder = t * _tail_remainder(t + t - like(x, 1))
+    return t * _tail_remainder(t + t - like(x, 1))
+
+
+@inlined
+def _far_tail(x: Any, remainder: Any) -> tuple[Any, Any]:
+    """For `x >= 0`: how far the mean of the tail beyond `x` lies past it, and its variance."""
     excess = like(x, 1) / (x + remainder)
     return excess, excess * (remainder - excess)
 
 
 @inlined
-def _tail(a: Any) -> tuple[Any, Any, Any, Any, Any]:
+def _bell(x: Any) -> Any:
+    return decay(like(x, 0.5) * x * x)
+
+
+@inlined
+def _tail(a: Any, remainder: Any, bell: Any) -> tuple[Any, Any, Any, Any, Any]:
     """The standard normal above `a`: its mean, the mean less `a`, its variance, and its mass.
 
     The mass is `factor * exp(-exponent)`, so that it cannot underflow.
     """
     one, x = like(a, 1), abs(a)
-    excess, variance = _far_tail(x)
+    excess, variance = _far_tail(x, remainder)
     half_square = like(a, 0.5) * x * x
     mills = like(a, 1 / math.sqrt(2 * math.pi)) / (x + excess)
-    bell = decay(half_square)
     # Below zero, the tail is everything but the mirror image of a far tail.
     mass = one - bell * mills
     mean = bell * like(a, 1 / math.sqrt(2 * math.pi)) / mass
@@ -83,27 +97,50 @@ def _narrow(centre: Any, half: Any) -> tuple[Any, Any, Any, Any]:
 
 
 @inlined
-def _between(a: Any, width: Any) -> tuple[Any, Any, Any]:
-    """The standard normal on `(a, a + width)`, whose centre is not negative."""
-    one, half = like(a, 1), like(a, 0.5) * width
-    b, centre = a + width, a + half
-    mean_a, excess_a, variance_a, factor_a, exponent = _tail(a)
-    excess_b, variance_b = _far_tail(b)
-    fall = decay(choose(a >= 0, width * centre, like(a, 0.5) * b * b))
-    beyond = fall * like(a, 1 / math.sqrt(2 * math.pi)) / ((b + excess_b) * factor_a)
+def _wide(a: Any, width: Any, at_a: Any, at_b: Any) -> tuple[Any, Any, Any, Any]:
+    """The standard normal on `(a, a + width)`, whose centre is not negative.
+
+    `at_a` is the remainder and the bell there. `at_b` is the remainder, and how far the bell has
+    fallen from its highest in the interval.
+    """
+    one, b = like(a, 1), a + width
+    mean_a, excess_a, variance_a, factor_a, exponent = _tail(a, at_a[0], at_a[1])
+    excess_b, variance_b = _far_tail(b, at_b[0])
+    beyond = at_b[1] * like(a, 1 / math.sqrt(2 * math.pi)) / ((b + excess_b) * factor_a)
     inverse = one / (one - beyond)
     gap = (width + excess_b - excess_a) * inverse
-    mean = mean_a - beyond * gap
     variance = (variance_a - beyond * variance_b) * inverse - beyond * gap * gap
+    return mean_a - beyond * gap, variance, factor_a * (one - beyond), exponent
 
-    narrow = (half <= like(a, 0.5)) & (centre * half <= one)
-    series = _narrow(centre, half)
-    factor = choose(narrow, series[2], factor_a * (one - beyond))
-    return (
-        choose(narrow, series[0], mean),
-        choose(narrow, series[1], variance),
-        log(factor) - choose(narrow, series[3], exponent),
-    )
+
+@inlined
+def _wide_queue(a: Any, width: Any, z: Any, variance: Any, factor: Any, exponent: Any) -> None:
+    # The results' arrays first hold the remainders and the bells.
+    for n in range(len(a)):
+        z[n], variance[n] = _remainder(abs(a[n])), _remainder(a[n] + width[n])
+    for n in range(len(a)):
+        half, b = like(a[n], 0.5), a[n] + width[n]
+        factor[n] = _bell(a[n])
+        exponent[n] = decay(choose(a[n] >= 0, width[n] * (a[n] + half * width[n]), half * b * b))
+    for n in range(len(a)):
+        at_a, at_b = (z[n], factor[n]), (variance[n], exponent[n])
+        z[n], variance[n], factor[n], exponent[n] = _wide(a[n], width[n], at_a, at_b)
+
+
+@inlined
+def _work_through(queues: np.ndarray, start: int, count: int, narrow: bool) -> None:
+    """From the near bounds and widths in rows 0 and 1, fill rows 2 to 4 with the three moments."""
+    own = slice(start, start + -(-count // _VECTOR) * _VECTOR)
+    a, width, z, variance = queues[0, own], queues[1, own], queues[2, own], queues[3, own]
+    factor, exponent = queues[4, own], queues[5, own]
+    if narrow:
+        for n in range(len(a)):
+            half = like(a[n], 0.5) * width[n]
+            z[n], variance[n], factor[n], exponent[n] = _narrow(a[n] + half, half)
+    else:
+        _wide_queue(a, width, z, variance, factor, exponent)
+    for n in range(len(a)):
+        factor[n] = log(factor[n]) - exponent[n]
 
 
 @kernel
@@ -120,7 +157,7 @@ def one_sided_moments(
     for n in range(len(mean)):
         above = lo[n] > -np.inf
         a = choose(above, lo[n] - mean[n], mean[n] - hi[n]) * root_precision[n]
-        z, _, variance[n], factor, exponent = _tail(a)
+        z, _, variance[n], factor, exponent = _tail(a, _remainder(abs(a)), _bell(a))
         shift[n] = choose(above, z, -z)
         log_mass[n] = log(factor) - exponent
 
@@ -136,21 +173,41 @@ def two_sided_moments(
     log_mass: np.ndarray,
 ) -> None:
     """Fill in the moments of `(x - mean) * root_precision`, for normal `x` in `(lo, hi)`."""
-    for n in range(len(mean)):
-        from_lo, from_hi = lo[n] - mean[n], mean[n] - hi[n]
-        above = from_lo >= from_hi
-        far = like(from_lo, _FAR)
-        a = choose(above, from_lo, from_hi) * root_precision[n]
-        a = choose(a > -far, a, -far)
-        width = (hi[n] - lo[n]) * root_precision[n]
-        z, variance[n], log_mass[n] = _between(a, choose(width < far + far, width, far + far))
-        shift[n] = choose(above, z, -z)
+    # Wide intervals are queued in the first half and narrow ones in the second: none pays for both.
+    queues, places = np.ones((6, 2 * _STRETCH), mean.dtype), np.empty(_STRETCH, np.uint32)
+    arrivals = np.empty((3, _STRETCH), mean.dtype)
+    near, widths, signs = arrivals[0], arrivals[1], arrivals[2]
+    for first in range(0, len(mean), _STRETCH):
+        count = min(_STRETCH, len(mean) - first)
+        for n in range(count):
+            i = np.uintp(first + n)
+            from_lo, from_hi, far = lo[i] - mean[i], mean[i] - hi[i], like(mean[i], _FAR)
+            a = choose(from_lo >= from_hi, from_lo, from_hi) * root_precision[i]
+            width = (hi[i] - lo[i]) * root_precision[i]
+            near[n] = choose(a > -far, a, -far)
+            widths[n] = choose(width < far + far, width, far + far)
+            signs[n] = choose(from_lo >= from_hi, like(a, 1), -1.0)
+        for n in range(count):
+            half = like(near[n], 0.5) * widths[n]
+            places[n] = (half <= like(half, 0.5)) & ((near[n] + half) * half <= like(half, 1))
+        narrow = 0
+        for n in range(count):
+            is_narrow = places[n]
+            places[n] = place = np.uintp(choose(is_narrow > 0, narrow + _STRETCH, n - narrow))
+            queues[0, place], queues[1, place] = near[n], widths[n]
+            narrow += is_narrow
+        _work_through(queues, 0, count - narrow, False)
+        _work_through(queues, _STRETCH, narrow, True)
+        for n in range(count):
+            i, place = np.uintp(first + n), places[n]
+            shift[i] = signs[n] * queues[2, place]
+            variance[i], log_mass[i] = queues[3, place], queues[4, place]
 
 
 @inlined
 def _halley_step(x: Any, log_tail: Any) -> Any:
     """Toward the `x >= 0` beyond which the standard normal has the mass `exp(log_tail)`."""
-    excess = _far_tail(x)[0]
+    excess = _far_tail(x, _remainder(x))[0]
     hazard = x + excess
     miss = (-log(hazard) - 0.5 * x * x - HALF_LOG_TWO_PI - log_tail) / hazard
     return abs(x + miss / (1 + 0.5 * miss * excess))
@@ -166,12 +223,11 @@ def quantiles(a: np.ndarray, b: np.ndarray, log_mass: np.ndarray, share: float) 
         flip = a[n] < -b[n]
         end = choose(flip, -a[n], b[n])
         end = choose(end < 1e100, end, 1e100)
-        beyond = -log(end + _far_tail(end)[0]) - 0.5 * end * end - HALF_LOG_TWO_PI
+        beyond = -log(end + _far_tail(end, _remainder(end))[0]) - 0.5 * end * end - HALF_LOG_TWO_PI
         inside = log_mass[n] + choose(flip, log_under, log_over)
         log_tail = choose(beyond > inside, beyond, inside) + log(1 + decay(abs(beyond - inside)))
         mirror = log_tail > -math.log(2)
         log_tails[n], signs[n] = log_tail, choose(flip != mirror, -1.0, 1.0)
-    # A loop for each stage, because in one loop each step would wait for the last.
     for n in range(len(a)):
         log_tail = log_tails[n]
         mirrored = log(1 - decay(abs(log_tail)) + 1e-300)
