@@ -91,10 +91,12 @@ def _fit_sparse(path, count):
 
 
 def sparse(run):
-    for usual in run.pick((100_000, 1_000_000), [2000]):
-        rows, path = round(usual * run.size), run.folder / "sparse.zarr"
-        apart(_write_sparse, (rows, rows // 20), 20 * rows, run.seed, path)
-        name = f"sparse, {rows:,} by {rows // 20:,}, {20 * rows:,} cells, rank 8, local threads"
+    # A tenth of the cells twice over: with a tenth of the columns, and with all of them.
+    for usual in run.pick([(100_000, 5000), (100_000, 50_000), (1_000_000, 50_000)], [(2000, 100)]):
+        rows, columns = (round(side * run.size) for side in usual)
+        path = run.folder / "sparse.zarr"
+        apart(_write_sparse, (rows, columns), 20 * rows, run.seed, path)
+        name = f"sparse, {rows:,} by {columns:,}, {20 * rows:,} cells, rank 8, local threads"
         yield {"work": name} | apart(_fit_sparse, path, 20 * rows)
 
 

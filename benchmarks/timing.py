@@ -12,6 +12,7 @@ from pathlib import Path
 import dask
 import numpy as np
 import psutil
+from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_info, threadpool_limits
 
 GIVDIST = (sys.executable, "-m", "givdist")
@@ -110,7 +111,8 @@ def hardware():
         if pool["user_api"] == "blas"
     }
     return (
-        f"{processor}, {os.cpu_count()} cores, {psutil.virtual_memory().total / 2**30:.0f} GiB; "
+        f"{processor} ({get_host_cpu_name()}), {os.cpu_count()} cores, "
+        f"{psutil.virtual_memory().total / 2**30:.0f} GiB; "
         f"Python {platform.python_version()}, NumPy {np.__version__}, {', '.join(sorted(blas))}"
     )
 
