@@ -72,8 +72,10 @@ def _tail(a: Any, remainder: Any, bell: Any) -> tuple[Any, Any, Any, Any, Any]:
 def _two_terms(state: Any, n: int, slope: Any, bend: Any) -> Any:
     """Add the powers `n` and `n + 1` of exp(-slope u - bend u²/2) to its moments on (-1, 1)."""
     even, odd, zeroth, first, second = state
-    even = (slope * odd + bend * even) * like(slope, -1 / n)
-    odd = (slope * even + bend * odd) * like(slope, -1 / (n + 1))
+    # Scaled first, so that each term waits on the last for one multiply-add alone.
+    even_scale, odd_scale = like(slope, -1 / n), like(slope, -1 / (n + 1))
+    even = (bend * even_scale) * even + (slope * even_scale) * odd
+    odd = (bend * odd_scale) * odd + (slope * odd_scale) * even
     zeroth += even * like(slope, 1 / (n + 1))
     first += odd * like(slope, 1 / (n + 3))
     return even, odd, zeroth, first, second + even * like(slope, 1 / (n + 3))
@@ -153,12 +155,14 @@ def one_sided_moments(
     variance: np.ndarray,
     log_mass: np.ndarray,
 ) -> None:
-    """As `two_sided_moments`, at a third of the cost, where exactly one bound is infinite."""
+    """As `two_sided_moments`, at under half the cost, where exactly one bound is infinite."""
     for n in range(len(mean)):
         above = lo[n] > -np.inf
         a = choose(above, lo[n] - mean[n], mean[n] - hi[n]) * root_precision[n]
-        z, _, variance[n], factor, exponent = _tail(a, _remainder(abs(a)), _bell(a))
-        shift[n] = choose(above, z, -z)
+        shift[n], variance[n], log_mass[n] = a, _remainder(abs(a)), _bell(a)  # for the next loop
+    for n in range(len(mean)):
+        z, _, variance[n], factor, exponent = _tail(shift[n], variance[n], log_mass[n])
+        shift[n] = choose(lo[n] > -np.inf, z, -z)
         log_mass[n] = log(factor) - exponent
 
 
