@@ -57,7 +57,7 @@ def _soil(run):
 def _ranks(run):
     for rank in run.pick((5, 8, 12, 16, 20), [2]):
         case = planted(run.rows(2000), run.pick(500, 30), rank, run.seed)
-        model, fixed = givdist.IntervalNMF(), givdist.IntervalNMF(rank).fit(case.data)
+        model, fixed = (givdist.IntervalNMF(each).fit(case.data) for each in ("auto", rank))
         ratio = seconds(lambda: model.fit(case.data)) / seconds(lambda: fixed.fit(case.data))  # noqa: B023
         result = f"{model.n_components_}, in {ratio:.1f} times one fit's time"
         result += f"; 90% ranges cover {coverage(case, model.complete(case.data)):.0%}"

@@ -23,7 +23,7 @@ from givdist.runtime.sweeps import Rows, Sums
 # Directions beyond the rank, and passes, in the search for the data's leading subspace.
 SPARE_DIRECTIONS = 4
 POWER_PASSES, FURTHER_POWER_PASSES = 2, 8
-HALS_ROUNDS, HALS_TOL = 100, 0.02
+HALS_ROUNDS, HALS_TOL = 100, 0.005
 # The share of the data's variance that is first taken to be noise.
 NOISE_SHARE = 0.05
 MOST_STAND_IN_COLUMNS = 2**15
@@ -162,7 +162,8 @@ def _alternate(
         pull, gram = (ahead @ left) @ right.T, ahead @ ahead.T
         descend(columns, pull, gram, 0.0, 2)
         errors.append(whole + np.vdot(gram, columns @ columns.T) - 2 * np.vdot(pull, columns))
-        if len(errors) > 8 and abs(errors[-8] - errors[-1]) <= HALS_TOL * errors[-1] + 1e-9 * whole:
+        # The whole range, since momentum can bring the error back to where it was.
+        if max(errors[-8:]) - min(errors[-8:]) <= HALS_TOL * errors[-1] + 1e-9 * whole:
             break
         momentum = min(momentum + 0.1, 0.9) if errors[-1] < errors[-2] else 0.0
         columns_ahead = np.maximum(columns + momentum * (columns - last_columns), 0)
