@@ -346,7 +346,11 @@ ROWS = {
         "one after the other",
         two_cores,
     ),
-    "cluster": ("the same on a local cluster", "local threads", local_cluster_against_threads),
+    "cluster": (
+        "20 such iterations on a local cluster",
+        "local threads",
+        local_cluster_against_threads,
+    ),
     "read": (
         "`read_table`, a million cells, a tenth intervals",
         "`pandas.read_csv(dtype=str)`",

@@ -53,10 +53,11 @@ def side_by_side(run, ours, peer, *, faster=None, at_most=None, note="", warm=No
     ratio, (mine, theirs) = np.median(ratios), np.median(times, 0)
     unit = "as fast" if faster else "the time"
     met = ratio >= faster if faster else ratio <= at_most
+    shown, least, most = (f"{float(f'{x:.3g}'):,g}" for x in (ratio, ratios.min(), ratios.max()))
     return {
         "givdist": f"{mine:.3g} s",
         "peer": f"{theirs:.3g} s",
-        "ratio (range)": f"{ratio:.3g}x {unit} ({ratios.min():.3g} to {ratios.max():.3g})",
+        "ratio (range)": f"{shown}x {unit} ({least} to {most})",
         "target": f"{faster or at_most:g}x{'' if met else ', missed'}",
         "note": note,
     }

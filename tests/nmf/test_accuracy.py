@@ -45,6 +45,11 @@ def test_the_chosen_rank_is_the_planted_one_and_ranges_cover(rank):
     assert 0.85 <= coverage(case, model.complete(case.data)) <= 0.94
 
 
+def test_the_start_does_not_stop_where_its_error_only_swings_back():
+    # Here the start's error passes through an earlier value, with a component still unfound.
+    assert givdist.IntervalNMF(10).fit(planted(1500, 600, 10, seed=12).data).n_iter_ < 20
+
+
 @pytest.mark.parametrize("shape", [(30, 10), (200, 50), (600, 150)])
 @pytest.mark.parametrize("mean", [0, 5])
 def test_pure_noise_has_rank_one(shape, mean):
