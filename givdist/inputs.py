@@ -11,10 +11,12 @@ from scipy import sparse
 from givdist.data.matrix import BOUNDS, DIMS, check_not_empty, from_bounds, shape_of
 from givdist.data.sparse import is_sparse
 from givdist.errors import InputError
+from givdist.parsing.frames import as_pandas
 
 
 def as_matrix(source: Any, **table_options: Any) -> xr.Dataset:
-    """A Dataset, a store or table by path or URL, a DataFrame, or an array with NaN for gaps."""
+    """A Dataset, a store or table by path or URL, any DataFrame, or an array with NaN gaps."""
+    source = as_pandas(source)
     if isinstance(source, str | os.PathLike | pd.DataFrame):
         return _read(source, table_options)
     if isinstance(source, xr.Dataset):

@@ -9,7 +9,7 @@ from typing import Annotated, Any
 
 import typer
 
-from givdist.errors import InputError
+from givdist.errors import InputError, command_line
 from givdist.parsing.options import TableOptions
 
 PANEL = "Reading a table"
@@ -31,7 +31,8 @@ def with_table_options(command: Callable[..., Any]) -> Callable[..., Any]:
             table["words"] = _pairs(table["words"], "--words", "TEXT=CELL, as in '*=0-4'")
         if "limit" in table:
             table["limit"] = _limit(table["limit"])
-        return command(*arguments, **named, table=table)
+        with command_line():
+            return command(*arguments, **named, table=table)
 
     with_flags.__signature__ = signature.replace(parameters=own + flags)  # type: ignore[attr-defined]
     with_flags.__annotations__ = {parameter.name: parameter.annotation for parameter in own + flags}

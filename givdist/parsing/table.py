@@ -7,6 +7,7 @@ import xarray as xr
 
 from givdist.data.matrix import from_bounds
 from givdist.parsing.assemble import long_matrix, wide_matrix
+from givdist.parsing.frames import as_pandas
 from givdist.parsing.options import TableOptions
 from givdist.parsing.reader import TableReader
 from givdist.parsing.sources import is_table
@@ -44,6 +45,7 @@ def read_table(
     """
     named = {"index": index, "columns": columns, "row": row, "column": column, "value": value}
     settings = TableOptions.checked(named | options)
+    source = as_pandas(source)
     is_frame = isinstance(source, pd.DataFrame)
     plain = all(given is None or given is False for given in vars(settings).values())
     if is_frame and plain and all(dtype.kind in "biufc" for dtype in source.dtypes):

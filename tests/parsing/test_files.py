@@ -8,11 +8,14 @@ import fsspec
 import numpy as np
 import openpyxl
 import pandas as pd
+import polars
+import pyarrow as pa
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from givdist import InputError, read_table
+from givdist.inputs import as_matrix
 from givdist.parsing.table import is_table
 from tests.parsing.bounds import GAP, above, below, cells
 
@@ -83,6 +86,14 @@ def test_other_formats_give_the_same_matrix(tmp_path):
     assert_clean(read_table(tmp_path / "indexed.parquet"))
     assert not is_table(tmp_path)
     assert not is_table(tmp_path / "new.zarr")
+
+
+@pytest.mark.parametrize("kind", [polars.DataFrame, polars.LazyFrame, pa.table])
+def test_any_librarys_frame(kind):
+    columns = {name: list(texts) for name, *texts in zip(*ROWS, strict=True)}
+    assert_clean(read_table(kind(columns), index="site"))
+    data = as_matrix(kind({"b": [1, None], "a": [0.5, 2.0]}))
+    assert (data["column"].values.tolist(), cells(data)) == (["b", "a"], [[1, 0.5], [GAP, 2]])
 
 
 def test_the_old_excel_format():
