@@ -7,11 +7,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-import dask
 from distributed import Client, worker_client
 
 from givdist.errors import GivdistError
 from givdist.jobs import records
+from givdist.runtime.config import Config, configured
 from givdist.runtime.progress import Event, listening
 
 SECONDS_BETWEEN_REPORTS = 0.5
@@ -25,9 +25,9 @@ class _Superseded(BaseException):
     """This worker was given up for lost, and another now drives the job."""
 
 
-def drive(job_id: str, work: Callable[[], str], config: dict[str, Any]) -> None:
+def drive(job_id: str, work: Callable[[], str], config: Config) -> None:
     # `worker_client` frees this task's thread, so that one single-threaded worker is enough.
-    with worker_client() as client, client.as_current(), dask.config.set(givdist=config):
+    with worker_client() as client, client.as_current(), configured(config):
         status = records.read_status(client, job_id)
         # Dask also runs a finished task again, if the worker that holds its result is lost.
         if status is None or status.state in records.ENDED:

@@ -8,7 +8,6 @@ from datetime import UTC, datetime
 from functools import partial
 from typing import Any
 
-import dask
 from distributed import Client
 from sklearn.base import clone
 
@@ -18,6 +17,7 @@ from givdist.jobs import records
 from givdist.jobs.driver import drive
 from givdist.jobs.records import JobStatus
 from givdist.runtime.cluster import ClusterExecutor
+from givdist.runtime.config import current_config
 from givdist.runtime.executor import current_client
 from givdist.runtime.progress import ignore
 from givdist.store.location import Location, is_remote, resolve
@@ -116,7 +116,7 @@ def submit_work(
     records.write_status(client, JobStatus(job_id, description, submitted))
     key = records.task_key(job_id)
     # A published future is what keeps the task alive once this client has gone.
-    future = client.submit(partial(drive, job_id, work, dask.config.get("givdist", {})), key=key)
+    future = client.submit(partial(drive, job_id, work, current_config()), key=key)
     client.publish_dataset(future, name=key)
     return Job(client, job_id)
 

@@ -24,7 +24,7 @@ from givdist.nmf.summary import summarise
 from givdist.runtime.checkpoint import Checkpoint
 from givdist.runtime.executor import current_executor
 from givdist.runtime.plan import cut
-from givdist.runtime.shelf import as_array, driver_limit
+from givdist.runtime.scratch import as_array, driver_limit
 from givdist.runtime.surveying import check_observed, survey_matrix
 from givdist.store.location import Location, resolve
 from givdist.store.staging import check_output

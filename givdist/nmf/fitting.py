@@ -23,7 +23,7 @@ from givdist.nmf.units import Units, units_for
 from givdist.runtime.checkpoint import Checkpoint
 from givdist.runtime.executor import Executor
 from givdist.runtime.passes import TiledGrid
-from givdist.runtime.shelf import Shelf, gathered
+from givdist.runtime.scratch import ScratchStore, gathered
 from givdist.runtime.surveying import check_observed, survey_matrix
 from givdist.store.arrays import StoredArray
 
@@ -55,7 +55,7 @@ def fit(
     checkpoint_url: str | None,
     executor: Executor,
 ) -> Fit:
-    shelf = Shelf(executor, checkpoint_url)
+    scratch = ScratchStore(executor, checkpoint_url)
     sampling = replace(SAMPLE, seed=settings.seed)
     row_share, column_share = sampling.shares(data)
     guesses = settings.paper or settings.init == "random"
@@ -64,7 +64,7 @@ def fit(
         data,
         executor,
         settings.log,
-        shelf,
+        scratch,
         sampling if from_sample or settings.rank is None else None,
         multiplicative.refuse_negative if settings.paper and not settings.log else None,
     )
@@ -90,7 +90,7 @@ def fit(
     resumed_at = len(state["seconds"]) if state else 0
 
     form = settings.form(choice["rank"])
-    tiles = tiled(data, units.scaling, form, surveyed, executor, shelf)
+    tiles = tiled(data, units.scaling, form, surveyed, executor, scratch)
     solver: Solver = newton.NewtonSolver(tiles, form, units.noise_pattern, survey.cells)
     if settings.paper:
         solver = multiplicative.MultiplicativeSolver(tiles, survey)
@@ -103,16 +103,16 @@ def fit(
             start = random_start(summary, tiles.grid, form, settings.seed)
         else:
             sample = surveyed.sample if from_sample else None
-            start = _own_start(tiles, sample, summary, units, form, settings, shelf)
+            start = _own_start(tiles, sample, summary, units, form, settings, scratch)
         state = solver.begin(start)
         del start
     state, converged = _run(solver, state, settings, survey, checkpoint, choice, executor)
 
     factors, objectives = solver.end(state)
     if settings.paper:
-        factors = with_mean_prior(factors, executor, shelf)
+        factors = with_mean_prior(factors, executor, scratch)
     else:
-        factors = presented(factors, form, executor, shelf)
+        factors = presented(factors, form, executor, scratch)
     assert factors.row_prior is not None
     model = Model(
         form,
@@ -124,7 +124,7 @@ def fit(
         gathered(surveyed.signatures),
         surveyed.fingerprint,
     )
-    shelf.finish()
+    scratch.finish()
     history = history_frame(
         np.add(objectives, units.scaling.log_jacobian(survey)), state["seconds"]
     )
@@ -152,12 +152,12 @@ def _own_start(
     units: Units,
     form: Form,
     settings: Settings,
-    shelf: Shelf,
+    scratch: ScratchStore,
 ) -> Factors:
     if sample is not None:
         seen = survey_matrix(sample, tiles.executor, settings.log)
         if seen.survey.cells >= LEAST_SAMPLE_CELLS * form.rank * sample.sizes["column"]:
-            small = tiled(sample, units.scaling, form, seen, tiles.executor, shelf)
+            small = tiled(sample, units.scaling, form, seen, tiles.executor, scratch)
             factors = fit_quickly(small, seen.survey, units, form, settings.seed, SAMPLE_TOL)
             return start_from_columns(tiles, form, factors)
     if tiles.grid.shape[0] > MOST_SPECTRAL_ROWS:

@@ -23,7 +23,7 @@ from givdist.runtime.executor import Executor
 from givdist.runtime.grid import Grid
 from givdist.runtime.lazy import LazyGrid
 from givdist.runtime.passes import TiledGrid
-from givdist.runtime.shelf import Shelf, as_array
+from givdist.runtime.scratch import ScratchStore, as_array
 from givdist.runtime.surveying import Surveyed, check_observed, survey_matrix
 from givdist.runtime.sweeps import sweep_rows
 
@@ -66,9 +66,9 @@ def _settle_block(job: _Settling, block: Block, fitted: Any, signatures: Any) ->
 def _settle_by_passes(
     model: Model, job: _Settling, data: xr.Dataset, executor: Executor
 ) -> tuple[Any, TiledGrid, Surveyed]:
-    shelf = Shelf(executor)
-    surveyed = survey_matrix(data, executor, model.scaling.log, shelf)
-    tiles = tiled(data, model.scaling, model.form, surveyed, executor, shelf)
+    scratch = ScratchStore(executor)
+    surveyed = survey_matrix(data, executor, model.scaling.log, scratch)
+    tiles = tiled(data, model.scaling, model.form, surveyed, executor, scratch)
     sweep, rows = job.sweep, RandomRows(tiles.grid.shape[0], job.mean_row)
     if surveyed.fingerprint == model.fingerprint:
         sweep, rows = replace(sweep, pace=0.0), model.rows
@@ -87,11 +87,11 @@ def tiled(
     form: Form,
     surveyed: Surveyed,
     executor: Executor,
-    shelf: Shelf,
+    scratch: ScratchStore,
 ) -> TiledGrid:
     intervals = surveyed.survey.cells - int(surveyed.survey.exact.sum())
     grid = Grid(data, executor, form.cost)
-    return TiledGrid(grid, partial(make_tiles, scaling=scaling), shelf, intervals)
+    return TiledGrid(grid, partial(make_tiles, scaling=scaling), scratch, intervals)
 
 
 def _row_states(

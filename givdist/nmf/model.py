@@ -13,7 +13,7 @@ from givdist.nmf.priors import Prior
 from givdist.nmf.solver import Factors
 from givdist.runtime.executor import Executor
 from givdist.runtime.plan import cut
-from givdist.runtime.shelf import Shelf, as_array, gathered
+from givdist.runtime.scratch import ScratchStore, as_array, gathered
 
 
 @dataclass(frozen=True)
@@ -79,15 +79,15 @@ class Model:
         )
 
 
-def with_mean_prior(factors: Factors, executor: Executor, shelf: Shelf) -> Factors:
+def with_mean_prior(factors: Factors, executor: Executor, scratch: ScratchStore) -> Factors:
     """The paper's solver has no prior. New rows start from the mean row."""
     # Rows in a store are copied, since that store may be a checkpoint, soon to be removed.
-    rows, columns = shelf.hold(as_array(gathered(factors.rows))), factors.columns[:]
+    rows, columns = scratch.hold(as_array(gathered(factors.rows))), factors.columns[:]
     (mean,) = executor.compute(as_array(rows).mean(0, dtype=np.float64))
     return Factors(rows, columns, factors.precision, Prior(np.vstack([np.eye(len(mean)), mean])))
 
 
-def presented(factors: Factors, form: Form, executor: Executor, shelf: Shelf) -> Factors:
+def presented(factors: Factors, form: Form, executor: Executor, scratch: ScratchStore) -> Factors:
     """The same fit with its components in a stable scale and order, the largest first.
 
     Row factors get a mean of 1. With an intercept, they get a least value of 0 and a standard
@@ -120,5 +120,5 @@ def presented(factors: Factors, form: Form, executor: Executor, shelf: Shelf) ->
     table = factors.row_prior.table @ forward[:rank, :rank]
     table[:-1] = forward[:rank, :rank].T @ table[:-1]
     table[-1] += forward[rank:, :rank].sum(0)
-    rows = shelf.hold(np.maximum(rows @ forward.astype(rows.dtype), 0))
+    rows = scratch.hold(np.maximum(rows @ forward.astype(rows.dtype), 0))
     return Factors(rows, columns, factors.precision, Prior(table))

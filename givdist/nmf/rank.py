@@ -21,7 +21,7 @@ from givdist.nmf.settling import SettleSweep
 from givdist.nmf.spectral import fit_quickly
 from givdist.nmf.units import Units, units_for
 from givdist.runtime.executor import Executor
-from givdist.runtime.shelf import Shelf
+from givdist.runtime.scratch import ScratchStore
 from givdist.runtime.surveying import Sampling, Surveyed, survey_matrix
 
 SAMPLE = Sampling(cells=2**22, rows=2**17, least_rows=256, least_per_column=64)
@@ -148,7 +148,9 @@ def _to_data_units(trial: _Trial) -> float:
 def _score_rank(trial: _Trial, rank: int) -> tuple[np.ndarray, int]:
     """Each held-out cell's log-likelihood, and how many of the fit's directions were of use."""
     form, executor = trial.settings.form(rank), Executor()
-    tiles = tiled(trial.train, trial.units.scaling, form, trial.surveyed, executor, Shelf(executor))
+    tiles = tiled(
+        trial.train, trial.units.scaling, form, trial.surveyed, executor, ScratchStore(executor)
+    )
     fit = fit_quickly(
         tiles, trial.surveyed.survey, trial.units, form, trial.settings.seed, CANDIDATE_TOL
     )

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 
 from givdist.errors import InputError, StoreError
-from givdist.runtime.shelf import as_array
+from givdist.runtime.scratch import as_array
 from givdist.runtime.writing import write_dataset
 from givdist.store.arrays import StoredArray
 from givdist.store.group import finish_group, open_group, read_header, start_group

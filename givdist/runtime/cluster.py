@@ -15,10 +15,10 @@ from dask.task_spec import TaskRef
 
 from givdist.errors import ClusterError
 from givdist.runtime.connection import check_workers
-from givdist.runtime.executor import Executor, Resources
 from givdist.runtime.graph import Graph
-from givdist.runtime.plan import cut
+from givdist.runtime.plan import Resources, cut
 from givdist.runtime.progress import Listener
+from givdist.runtime.threads import Executor
 from givdist.store.location import is_remote
 
 # What a worker uses before it holds any data: the interpreter, the libraries and the kernels.

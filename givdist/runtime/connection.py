@@ -5,18 +5,17 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import dask
 import distributed
-from dask.utils import parse_timedelta
 
 from givdist.errors import ClusterError
+from givdist.runtime.config import current_config
 from givdist.version import __version__
 
 
 @contextmanager
 def connect(address: str) -> Iterator[distributed.Client]:
     """A client for a scheduler. TLS settings and time-outs come from Dask's configuration."""
-    timeout = dask.config.get("givdist.connect-timeout", "10s")
+    timeout = current_config().connect_timeout
     try:
         client = distributed.Client(address, timeout=timeout)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -31,7 +30,7 @@ def connect(address: str) -> Iterator[distributed.Client]:
 
 def check_workers(client: distributed.Client) -> None:
     """Wait for a first worker, and refuse any that lacks this version of givdist."""
-    wait = parse_timedelta(dask.config.get("givdist.worker-timeout", "60s"))
+    wait = current_config().worker_timeout
     try:
         client.wait_for_workers(1, timeout=wait)
     except TimeoutError:

@@ -13,6 +13,7 @@ from givdist.data.block import Block
 from givdist.data.matrix import BOUNDS, shape_of
 from givdist.data.sparse import is_sparse, row_starts
 from givdist.runtime.allocator import return_freed_memory
+from givdist.runtime.config import current_config
 from givdist.runtime.executor import Executor
 from givdist.runtime.graph import Graph, add_up, part_of
 from givdist.runtime.plan import Cost, Layout, plan_blocks
@@ -46,11 +47,7 @@ class Grid:
         self.dtype = first.dtype
         if isinstance(first, StoredArray):
             executor.check_visible(first.url)
-            if (
-                unit is None
-                and self._starts is None
-                and not dask.config.get("givdist.block-shape", None)
-            ):
+            if unit is None and self._starts is None and not current_config().block_shape:
                 unit = (first.chunks[0], first.chunks[1])
         starts = None if self._zeros else self._starts
         self.layout = Layout(self.shape, self.dtype.itemsize, unit or (1, 1), starts)

@@ -12,6 +12,7 @@ from dask.task_spec import TaskRef
 
 from givdist.data.block import Block
 from givdist.data.matrix import shape_of
+from givdist.runtime.config import current_config
 from givdist.runtime.executor import Executor
 from givdist.runtime.graph import part_of, usable
 from givdist.runtime.grid import Grid
@@ -35,7 +36,7 @@ class LazyGrid:
         by_cell: bool = True,
         most_rows: int | None = None,
     ) -> None:
-        forced = dask.config.get("givdist.block-shape", None)
+        forced = current_config().block_shape
         rows, columns = forced or chunk_shape(shape_of(data))
         self._chunk = (min(rows, most_rows or rows), columns)
         if by_cell:

@@ -16,7 +16,7 @@ from givdist.data.block import Block
 from givdist.data.tiles import TiledBlock
 from givdist.runtime.graph import Graph, add_up, part_of, usable
 from givdist.runtime.grid import Grid
-from givdist.runtime.shelf import Shelf, assemble, put_part
+from givdist.runtime.scratch import ScratchStore, assemble, put_part
 from givdist.runtime.sweeps import Rows, Sums, Sweep, sweep_rows
 
 # What the tasks of a pass return: for each band, and for each strip.
@@ -39,9 +39,18 @@ class TiledGrid:
     """A grid's blocks in working form: kept by the workers if they fit, and streamed if not."""
 
     def __init__(
-        self, grid: Grid, prepare: Callable[[Block], TiledBlock], shelf: Shelf, intervals: int
+        self,
+        grid: Grid,
+        prepare: Callable[[Block], TiledBlock],
+        scratch: ScratchStore,
+        intervals: int,
     ) -> None:
-        self.grid, self.executor, self._prepare, self._shelf = grid, grid.executor, prepare, shelf
+        self.grid, self.executor, self._prepare, self._scratch = (
+            grid,
+            grid.executor,
+            prepare,
+            scratch,
+        )
         size, layout = grid.dtype.itemsize, grid.layout
         cell_bytes = size + 1 + 4 * (layout.starts is not None)
         needed = layout.cells * cell_bytes + intervals * (8 + 2 * size)
@@ -59,8 +68,8 @@ class TiledGrid:
         grid, plan = self.grid, self.grid.plan
         graph = grid.graph() if self.streamed else Graph()
         homes = (
-            self._shelf.place((grid.shape[0], sweep.row_width), grid.dtype, plan.unit[0]),
-            self._shelf.place((grid.shape[1], sweep.column_width), grid.dtype, plan.unit[1]),
+            self._scratch.place((grid.shape[0], sweep.row_width), grid.dtype, plan.unit[0]),
+            self._scratch.place((grid.shape[1], sweep.column_width), grid.dtype, plan.unit[1]),
         )
         column_values = grid.shape[1] * max(sweep.column_width, columns.shape[1])
         few = len(plan.strips) == 1 and len(plan.bands) * column_values <= FEW_VALUES

@@ -4,12 +4,11 @@ import math
 from dataclasses import dataclass
 from itertools import pairwise
 
-import dask
 import numpy as np
 from dask.utils import format_bytes
 
 from givdist.errors import ClusterError
-from givdist.runtime.executor import Resources
+from givdist.runtime.config import current_config
 
 # A task should outweigh its overhead, but not hold up a pass for long.
 LEAST_CELLS, MOST_CELLS = 2**19, 2**24
@@ -18,6 +17,14 @@ TASK_OVERHEAD = 0.02
 MOST_SUM_BYTES = 2**28
 # The least that a block may be cut to, however little memory there is.
 SMALLEST_BLOCK = (128, 256)
+
+
+@dataclass(frozen=True)
+class Resources:
+    threads: int
+    # What one task may use, and what all the workers may hold between tasks, in bytes.
+    task_memory: float
+    cache_memory: float
 
 
 @dataclass(frozen=True)
@@ -57,7 +64,7 @@ class Plan:
 
 def plan_blocks(layout: Layout, cost: Cost, resources: Resources) -> Plan:
     height, width = layout.shape
-    forced = dask.config.get("givdist.block-shape", None)
+    forced = current_config().block_shape
     if forced:
         unit = (
             _round_up(forced[0], layout.unit[0]),

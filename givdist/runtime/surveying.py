@@ -19,7 +19,7 @@ from givdist.kernels.hashing import uniform
 from givdist.runtime.executor import Executor
 from givdist.runtime.graph import Graph, add_up
 from givdist.runtime.grid import Grid
-from givdist.runtime.shelf import Shelf, assemble, put_part
+from givdist.runtime.scratch import ScratchStore, assemble, put_part
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ def survey_matrix(
     data: xr.Dataset,
     executor: Executor,
     log: bool,
-    shelf: Shelf | None = None,
+    scratch: ScratchStore | None = None,
     sampling: Sampling | None = None,
     check: Callable[[Block], None] | None = None,
 ) -> Surveyed:
@@ -70,7 +70,9 @@ def survey_matrix(
     shares = sampling.shares(data) if sampling else (0.0, 0.0)
     whole = shares == (1, 1) and not is_lazy(data)
     draw = None if whole or not sampling else (sampling.seed, shares)
-    home = (shelf or Shelf(executor)).place(grid.shape[:1], np.dtype(np.uint32), plan.unit[0])
+    home = (scratch or ScratchStore(executor)).place(
+        grid.shape[:1], np.dtype(np.uint32), plan.unit[0]
+    )
 
     def build(graph: Graph) -> list[TaskRef]:
         looks = {p: graph.add(_look, grid.block(*p), log, check, draw) for p in grid.places}

@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 import givdist
 from benchmarks.workloads import planted, planted_records
 from givdist.nmf.newton_sweep import Form
-from givdist.runtime.executor import Resources
-from givdist.runtime.plan import Layout, plan_blocks
+from givdist.runtime.plan import Layout, Resources, plan_blocks
 from givdist.store.arrays import chunk_shape
 
 

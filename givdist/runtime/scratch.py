@@ -11,9 +11,10 @@ from typing import Any
 
 import dask
 import numpy as np
-from dask.utils import format_bytes, parse_bytes
+from dask.utils import format_bytes
 
 from givdist.errors import ClusterError
+from givdist.runtime.config import current_config
 from givdist.runtime.executor import Executor
 from givdist.store.arrays import StoredArray
 from givdist.store.group import Group, finish_group, read_header, start_group
@@ -26,10 +27,10 @@ _WORTH_STORING_SHARE = 1 / 32
 
 def driver_limit() -> int:
     """The size of the largest array that is gathered on the client."""
-    return int(parse_bytes(dask.config.get("givdist.driver-limit", "256MiB")))
+    return current_config().driver_limit
 
 
-class Shelf:
+class ScratchStore:
     """Hands out scratch arrays. Each is deleted when the driver drops it.
 
     The store is in the folder `givdist.scratch` of Dask's configuration, or else beside the
@@ -38,7 +39,7 @@ class Shelf:
 
     def __init__(self, executor: Executor, checkpoint: str | None = None) -> None:
         self._executor, self._limit = executor, driver_limit()
-        folder = dask.config.get("givdist.scratch", None)
+        folder = current_config().scratch
         if checkpoint:
             self._prefix = f"{checkpoint}.scratch-"
             if folder:
@@ -133,7 +134,7 @@ def as_array(held: Any) -> Any:
     return held.lazy() if isinstance(held, StoredArray) else held
 
 
-def _discard(url: str, owner: Shelf | None) -> None:
+def _discard(url: str, owner: ScratchStore | None) -> None:
     """`owner` is held so that the store outlives its arrays."""
     with suppress(Exception):  # tidying up must not mask a result or an error
         remove_group(url)
