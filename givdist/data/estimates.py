@@ -58,7 +58,7 @@ def _band(block: Block, mean: np.ndarray, std: np.ndarray, own: Scaling, level: 
     for name in known:
         known[name][wide] = found[name]
     if block.columns is not None:
-        where, known = _average_repeats(where, known, own.log)
+        where, known = _join_repeats(where, known, own.log)
     for name in out:
         out[name].reshape(-1, copy=False)[where] = known[name]
     return out
@@ -120,24 +120,32 @@ def _from_logs(logs: Estimates, log_mean: np.ndarray, log_excess: np.ndarray) ->
     return out | {"mean": finite_exp(log_mean), "std": finite_exp(log_mean + log_variation)}
 
 
-def _average_repeats(
-    where: np.ndarray, known: Estimates, log: bool
-) -> tuple[np.ndarray, Estimates]:
-    """One estimate for each cell: the mean of its observations', on the fitted scale."""
+def _join_repeats(where: np.ndarray, known: Estimates, log: bool) -> tuple[np.ndarray, Estimates]:
+    """One estimate for each cell: the mean of its observations', on the fitted scale.
+
+    Its range spans theirs and its `std` includes their scatter, so both show a disagreement.
+    """
     order = np.argsort(where, kind="stable")
     cells, firsts, counts = np.unique(where[order], return_index=True, return_counts=True)
     if len(cells) == len(where):
         return where, known
-    out = {}
-    for name, values in known.items():
-        values = values[order]
-        if name == "std":
-            out[name] = np.sqrt(np.add.reduceat(values**2, firsts)) / counts
-            continue
-        geometric = log and name != "mean"
+    known = {name: values[order] for name, values in known.items()}
+
+    def average(values: np.ndarray, geometric: bool = False) -> np.ndarray:
         with np.errstate(divide="ignore"):
-            average = np.add.reduceat(np.log(values) if geometric else values, firsts) / counts
+            mean = np.add.reduceat(np.log(values) if geometric else values, firsts) / counts
         # The bounds keep a lone or unanimous exact value to its last bit.
         bounds = np.minimum.reduceat(values, firsts), np.maximum.reduceat(values, firsts)
-        out[name] = np.clip(np.exp(average) if geometric else average, *bounds)
+        return np.clip(np.exp(mean) if geometric else mean, *bounds)
+
+    out = {
+        "value": average(known["value"], geometric=log),
+        "lower": np.minimum.reduceat(known["lower"], firsts),
+        "upper": np.maximum.reduceat(known["upper"], firsts),
+    }
+    centre = "mean" if log else "value"
+    out[centre] = average(known[centre])
+    scatter = known[centre] - np.repeat(out[centre], counts)
+    # hypot adds squares without overflowing.
+    out["std"] = np.hypot.reduceat(np.hypot(known["std"], scatter), firsts) / np.sqrt(counts)
     return cells, out

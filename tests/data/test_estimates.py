@@ -62,3 +62,17 @@ def test_log_estimates_are_in_the_datas_units():
             "std": np.sqrt(second - first**2),
         }
         assert found[cell] == pytest.approx(expected, rel=1e-6)
+
+
+@pytest.mark.parametrize("log", [False, True])
+def test_the_range_of_a_repeated_cell_shows_whether_its_records_agree(log):
+    lo, hi = np.array([[-np.inf, 10], [1280, np.inf], [4, 4], [6, 6], [0.3, 0.3], [0.3, 0.3]]).T
+    block = Block((1, 3), (0, 0), lo, hi, np.full(6, True), np.array([0, 6]), np.arange(6) // 2)
+    scaling = Scaling(log, np.full(3, -np.inf), np.zeros(3), np.ones(3), np.full(3, True))
+    mean, std = (5.0, 1.0) if log else (600.0, 50.0)
+    found = estimate_cells(block, np.full((1, 3), mean), np.full((1, 3), std), scaling, 0.9)
+    far, near, same = ({name: cells[0, at] for name, cells in found.items()} for at in range(3))
+    assert far["lower"] < 10 and far["upper"] > 1280 and far["std"] > 600
+    assert (near["lower"], near["upper"], near["std"]) == pytest.approx((4, 6, 1))
+    assert near["value"] == pytest.approx(24**0.5 if log else 5)
+    assert same == dict.fromkeys(same, 0.3) | {"std": 0}
