@@ -18,9 +18,9 @@ from .models import load_model as load_model
 from .nmf.estimator import IntervalNMF as IntervalNMF
 from .nmf.estimator import select_rank as select_rank
 from .parsing.table import read_table as read_table
-from .report.factors import export_factors as export_factors
 from .report.page import write_report as write_report
-from .report.tables import write_table as write_table
+from .report.tables import export_factors as export_factors
 from .runtime.writing import write_store as write_store
 from .store.matrix import open_store as open_store
+from .tables.writing import write_table as write_table
 from .version import __version__ as __version__

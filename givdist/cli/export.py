@@ -28,7 +28,7 @@ def export(
     givdist export model.zarr --components components.xlsx
     """
     from givdist.models import load_model
-    from givdist.report.factors import export_factors
+    from givdist.report.tables import export_factors
     from givdist.store.location import resolve
 
     outputs = [resolve(output) for output in (rows, components) if output is not None]

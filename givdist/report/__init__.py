@@ -1,1 +1,1 @@
-"""Output tables, plots and the HTML page."""
+"""Plots of a model, its results as tables, and the HTML page."""

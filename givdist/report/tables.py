@@ -1,98 +1,54 @@
-"""Writing completed tables, and other labelled tables, in the format that a suffix names."""
+"""A factorisation's two factors as labelled tables."""
 
-import os
-from itertools import chain
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
+from givdist.data.matrix import DIMS
 from givdist.errors import InputError
-from givdist.report.arrangement import Arrangement
-from givdist.report.flat_files import write_csv, write_parquet
+from givdist.nmf.estimator import IntervalNMF
+from givdist.report.fitted import checked, learned_columns
+from givdist.tables.writing import check_table_output, write_frame, write_table
+
+__all__ = ["export_factors", "write_frame", "write_table"]
 from givdist.store.location import Location, resolve
-from givdist.store.staging import check_output, staged_file
-
-FILES = (".csv", ".xlsx", ".parquet")
-# Excel's own limits, and one on cells past which a workbook is too slow to write or to open.
-WORKBOOK_LIMITS = {"rows": 1_048_575, "columns": 16_384, "cells": 10_000_000}
-WORKBOOK_TEXT_LENGTH = 32_767
-# Parquet's readers load the description of every column of every band before any cell.
-PARQUET_LIMITS = {"columns": 20_000}
-# A column with its ranges, at most.
-_COLUMNS_WITH_RANGES = 5
 
 
-def check_table_output(
-    data: xr.Dataset, location: Location, overwrite: bool, ranges: bool = False
+def export_factors(
+    model: IntervalNMF,
+    rows: Location | None = None,
+    components: Location | None = None,
+    overwrite: bool = False,
 ) -> None:
-    """Refuse, before any work, an output that the completion of `data` cannot be written to."""
-    suffix = _suffix(location, (*FILES, ".zarr"))
-    check_output(location, overwrite, group=suffix == ".zarr")
-    if suffix != ".zarr":
-        _check_size(Arrangement.of_matrix(data), location, suffix, ranges)
+    """Write the row factors, the components or both, as `.csv`, `.xlsx`, `.parquet` or `.zarr`.
 
-
-def write_table(
-    completed: xr.Dataset, location: Location, *, overwrite: bool = False, ranges: bool = False
-) -> None:
-    """Write the result of `complete` as `.csv`, `.xlsx`, `.parquet` or `.zarr`.
-
-    The table has the input's order and label columns. A workbook or a store always holds the
-    uncertainty too; `ranges=True` adds it to CSV and Parquet, as further columns.
+    `rows` gets a line for each row of the table, and `components` a line for each column, with
+    its `offset` and `noise_std`. A fitted cell, or its log on the log scale, is the offset plus
+    the products of the two lines' components. Lazy row factors are written a band at a time.
     """
-    if not isinstance(completed, xr.Dataset) or "value" not in completed.data_vars:
-        raise InputError("write_table takes the result of an estimator's complete().")
-    check_table_output(completed, location, overwrite, ranges)
-    if _suffix(location, (*FILES, ".zarr")) == ".zarr":
-        from givdist.runtime.writing import write_completion
-
-        write_completion(completed, location, overwrite)
-    else:
-        _write(Arrangement.of_matrix(completed), location, overwrite, ranges)
-
-
-def write_frame(frame: pd.DataFrame, location: Location, overwrite: bool = False) -> None:
-    """Write a DataFrame, with its index, as `.csv`, `.xlsx` or `.parquet`."""
-    table = Arrangement.of_frame(frame)
-    _check_size(table, location, _suffix(location, FILES), ranges=False)
-    _write(table, location, overwrite, ranges=False)
-
-
-def _write(table: Arrangement, location: Location, overwrite: bool, ranges: bool) -> None:
-    suffix = _suffix(location, FILES)
-    with staged_file(location, overwrite) as path:
-        if suffix == ".xlsx":
-            from givdist.report.workbook import write_workbook
-
-            write_workbook(table, path)
-        else:
-            write = write_csv if suffix == ".csv" else write_parquet
-            write(table, table.variables if ranges else ["value"], path)
+    names = [f"component_{number + 1}" for number in range(checked(model).n_components_)]
+    if rows is None and components is None:
+        raise InputError("Name a file to write: --rows, --components or both (rows=, components=).")
+    if rows is not None and components is not None and resolve(rows) == resolve(components):
+        raise InputError(f"The rows and the components need a file each, not both {rows}.")
+    tables = []
+    if rows is not None:
+        tables.append((rows, _labelled(model.row_factors_, "row", model.rows_, names)))
+    if components is not None:
+        noise = np.broadcast_to(model.precision_, len(model.columns_)) ** -0.5
+        values = np.column_stack([model.components_.T, model.offset_, noise])
+        values[~learned_columns(model)] = np.nan
+        values, names = values.astype(model.components_.dtype), [*names, "offset", "noise_std"]
+        tables.append((components, _labelled(values, "column", model.columns_, names)))
+    for location, table in tables:
+        check_table_output(table, location, overwrite)
+    for location, table in tables:
+        write_table(table, location, overwrite=overwrite)
 
 
-def _suffix(location: Location, allowed: tuple[str, ...]) -> str:
-    resolve(location)
-    suffix = os.path.splitext(os.fspath(location).rstrip("/"))[1].lower()
-    if suffix not in allowed:
-        raise InputError(
-            f"Cannot tell which format to write {location} in. "
-            f"End its name with {', '.join(allowed[:-1])} or {allowed[-1]}."
-        )
-    return suffix
-
-
-def _check_size(table: Arrangement, location: Location, suffix: str, ranges: bool) -> None:
-    rows, columns = table.data.sizes["row"], table.data.sizes["column"]
-    copies = _COLUMNS_WITH_RANGES if ranges and suffix == ".parquet" else 1
-    sizes = {"rows": rows, "columns": columns * copies + len(table.labels), "cells": rows * columns}
-    limits = {".xlsx": WORKBOOK_LIMITS, ".parquet": PARQUET_LIMITS}.get(suffix, {})
-    if suffix == ".xlsx" and all(sizes[name] <= limit for name, limit in limits.items()):
-        texts = chain(table.headers(["value"]), *(label.values for label in table.labels))
-        sizes["characters in one label"] = max(len(str(text)) for text in texts)
-        limits = {"characters in one label": WORKBOOK_TEXT_LENGTH}
-    for name, limit in limits.items():
-        if sizes[name] > limit:
-            raise InputError(
-                f"{location} would have {sizes[name]:,} {name}, and the limit for {suffix} is "
-                f"{limit:,}. Write .csv or .zarr instead."
-            )
+def _labelled(values: Any, header: str, labels: pd.Index, names: list[str]) -> xr.Dataset:
+    layout = {"labels": [{"header": header, "coord": "row", "after": 0}]}
+    coords = {"row": labels.rename(None), "column": names}
+    return xr.Dataset({"value": (DIMS, values)}, coords, {"table": layout})

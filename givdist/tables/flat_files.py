@@ -12,8 +12,8 @@ import pyarrow.compute as pc
 
 from givdist.parsing.cells import TEXT, text_array
 from givdist.parsing.grid import as_text
-from givdist.report.arrangement import Arrangement
 from givdist.runtime.executor import local_executor
+from givdist.tables.arrangement import Arrangement
 
 # A spreadsheet runs a cell that starts like this, unless it is a number or a lone sign.
 _FORMULA = re.compile(

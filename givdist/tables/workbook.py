@@ -12,7 +12,7 @@ import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
 from givdist.parsing.grid import as_text
-from givdist.report.arrangement import Arrangement
+from givdist.tables.arrangement import Arrangement
 
 # Text that is a number written the one way a spreadsheet would show it again: not 007 or 1e3.
 _PLAIN_NUMBER = re.compile(r"(?=.{1,15}\Z)(?!-0\Z)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")

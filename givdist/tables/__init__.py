@@ -1,0 +1,1 @@
+"""Writing labelled tables as CSV, Excel, Parquet or Zarr."""
