@@ -12,6 +12,13 @@ HEAVY_SKEW = 2.0
 MOSTLY_BEYOND = 0.9
 
 
+class Text(str):
+    """Text that a notebook or a prompt shows as its lines, and not in quotes."""
+
+    def __repr__(self) -> str:
+        return str(self)
+
+
 def cell_counts(data: xr.Dataset, survey: Survey) -> str:
     height, width = shape_of(data)
     exact, observed = int(survey.exact.sum()), survey.cells

@@ -8,6 +8,8 @@
   columns it comes `after`
 - `order`: the data columns in the table's order, if they were asked for in another
 - `transposed`: whether the table's rows are the matrix's columns
+- `options`: the options that were given, as JSON
+- `counts`: true if the intervals are of counts, and include both their bounds
 - `unused`: in long form, the columns that vary within a row and so cannot be carried
 """
 
@@ -25,6 +27,7 @@ from givdist.data.matrix import DIMS
 from givdist.data.sparse import LAYOUT_COORDS, RECORDS, Records, from_records
 from givdist.errors import InputError
 from givdist.parsing.grid import Band
+from givdist.parsing.options import TableOptions
 from givdist.parsing.reader import TableReader
 
 # Names that a matrix or its completion uses, which a label column must not take.
@@ -177,5 +180,10 @@ def _describe(reader: TableReader, carried: list[int]) -> dict[str, Any]:
         "index": str(header[index[0]]).strip() if index else None,
         "carried": [str(reader.layout.names[at]) for at in carried],
         "labels": labels,
-        "transposed": options.transpose,
+        **describe_options(options),
     }
+
+
+def describe_options(options: TableOptions) -> dict[str, Any]:
+    counts = {"counts": True} if options.counts else {}
+    return {"transposed": options.transpose, "options": options.as_json(), **counts}

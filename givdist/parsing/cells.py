@@ -26,12 +26,13 @@ class Cells:
     hi: np.ndarray
     kind: np.ndarray
     clues: np.ndarray
+    open: np.ndarray
 
     def __getitem__(self, key: Any) -> Self:
-        return type(self)(self.lo[key], self.hi[key], self.kind[key], self.clues[key])
+        return type(self)(*(array[key] for array in vars(self).values()))
 
     def reshape(self, *shape: int) -> Self:
-        return type(self)(*(a.reshape(shape) for a in (self.lo, self.hi, self.kind, self.clues)))
+        return type(self)(*(array.reshape(shape) for array in vars(self).values()))
 
     def put(self, where: Any, kind: Any, lo: Any = np.nan, hi: Any = np.nan) -> None:
         self.lo[where], self.hi[where], self.kind[where] = lo, hi, kind
@@ -52,7 +53,7 @@ def text_array(texts: list[str]) -> pa.Array:
 def read_cells(texts: pa.Array, marks: Marks) -> Cells:
     """Read an array of `TEXT` that has no nulls."""
     if not len(texts):
-        return Cells(np.empty(0), np.empty(0), np.empty(0, np.uint8), np.empty(0, np.uint8))
+        return Cells(*np.empty((2, 0)), *np.empty((3, 0), np.uint8))
     offsets = np.frombuffer(texts.buffers()[1], np.int64)[texts.offset :][: len(texts) + 1]
     content = np.frombuffer(texts.buffers()[2] or b"", np.uint8)[offsets[0] : offsets[-1]]
     offsets = offsets - offsets[0]
@@ -63,8 +64,8 @@ def read_cells(texts: pa.Array, marks: Marks) -> Cells:
     hi = lo.copy()
     wide = np.flatnonzero(np.array([s.lo is not s.hi for s in spellings])[which])
     hi[wide] = _numbers([s.hi for s in spellings], which[wide], offsets[wide], content)
-    kinds, clues = np.array([spelling[:2] for spelling in spellings], np.uint8).T
-    cells = Cells(lo, hi, kinds[which], clues[which])
+    kinds, clues, opens = np.array([spelling[:3] for spelling in spellings], np.uint8).T
+    cells = Cells(lo, hi, kinds[which], clues[which], opens[which])
     cells.check()
     return cells
 

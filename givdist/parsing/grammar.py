@@ -31,6 +31,7 @@ class Kind(IntEnum):
     BAD_SIGN = 10
     NOT_A_BOUND = 11
     NOT_A_STEP = 12
+    NO_COUNT = 13
 
 
 class Clue(IntFlag):
@@ -71,6 +72,13 @@ class Marks:
         return cls(with_comma, with_point)
 
 
+class Open(IntFlag):
+    """The ends that an interval leaves out, which matters only for counts."""
+
+    LO = 1
+    HI = 2
+
+
 class Style(IntEnum):
     """What must be done to a numeral before it is cast."""
 
@@ -92,6 +100,7 @@ class Bound(NamedTuple):
 class Spelling(NamedTuple):
     kind: Kind
     clues: int = 0
+    open: int = 0
     lo: Bound = Bound()
     hi: Bound = Bound()
 
@@ -112,9 +121,10 @@ _AMOUNT = (
     rf"(?:{_DIGITS})(?:e[-+−]?[0-9]+)?(?: {_CURRENCY})?"
 )
 _END = rf"{_AMOUNT}|{_SIGN}?(?:inf(?:inity)?|∞)"
-_BELOW = "[<＜](?: =)?|= <|[≤≦⩽]|under|below|(?:less|fewer) than|up to|at most"
-_ABOVE = "[>＞](?: =)?|= >|[≥≧⩾]|over|above|(?:more|greater) than|at least"
-_TO = rf"[{_MINUS}—~]|to(?: under| less than)?"
+_BELOW = "[<＜] =|= <|[≤≦⩽]|up to|at most|(?P<open_hi>[<＜]|under|below|(?:less|fewer) than)"
+_ABOVE = "[>＞] =|= >|[≥≧⩾]|at least|(?P<open_lo>[>＞]|over|above|(?:more|greater) than)"
+_TO = rf"(?:[{_MINUS}—~]|to)(?P<open_hi> (?:<|under|less than))?"
+_OPENING, _CLOSING = r"(?:\[|(?P<open_lo>[(\]]))", r"(?:\]|(?P<open_hi>[)\[]))"
 
 
 def _pattern(form: str) -> re.Pattern[str]:
@@ -133,8 +143,8 @@ _FORMS = [
         f"(?P<hi>{_AMOUNT}) (?:or|and|&) (?:less|fewer|under|below|younger|lower)",
         f"between (?P<lo>{_AMOUNT}) and (?P<hi>{_AMOUNT})",
         # A comma with no space after it separates the ends only if it is the only comma.
-        rf"[\[(\]] (?P<lo>{_END}) (?:;|,\s) (?P<hi>{_END}) [\])\[]",
-        rf"(?=[^,]*,[^,]*$)[\[(\]] (?P<lo>{_END}) , (?P<hi>{_END}) [\])\[]",
+        rf"{_OPENING} (?P<lo>{_END}) (?:;|,\s) (?P<hi>{_END}) {_CLOSING}",
+        rf"(?=[^,]*,[^,]*$){_OPENING} (?P<lo>{_END}) , (?P<hi>{_END}) {_CLOSING}",
     )
 ]
 _DECORATED = _pattern(
@@ -187,12 +197,14 @@ def _read_spelling(text: str, marks: Marks) -> Spelling:
         return Spelling(Kind.DECORATED if _DECORATED.fullmatch(text) else Kind.WORD)
     ends = {"lo": Bound(-math.inf), "hi": Bound(math.inf)}
     kind, clues = Kind.VALUE, 0
-    for name in match.groupdict():
+    parts = match.groupdict()
+    for name in parts.keys() & {"exact", "lo", "hi"}:
         end_kind, end_clues, ends[name] = _read_amount(text, *match.span(name), marks)
         kind, clues = max(kind, end_kind), clues | end_clues
     if kind != Kind.VALUE:
         return Spelling(kind, clues)
-    return Spelling(kind, clues, ends.get("exact", ends["lo"]), ends.get("exact", ends["hi"]))
+    left_out = Open.LO * bool(parts.get("open_lo")) + Open.HI * bool(parts.get("open_hi"))
+    return Spelling(kind, clues, left_out, *(ends.get("exact", ends[end]) for end in ("lo", "hi")))
 
 
 def _read_amount(text: str, start: int, stop: int, marks: Marks) -> tuple[Kind, int, Bound]:

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from givdist.errors import InputError
 from givdist.parsing.cells import Cells, read_cells, text_array
-from givdist.parsing.grammar import Kind, Marks, fold, read_spelling
+from givdist.parsing.grammar import Kind, Marks, Open, fold, read_spelling
 from givdist.parsing.grid import as_text
 from givdist.parsing.options import TableOptions, as_list, flag
 
@@ -58,7 +58,7 @@ class Vocabulary:
             matches += [((codes == words[text]) & is_text, self._texts[text]) for text in words]
         for where, reading in matches:
             cells.put(where, reading.kind, reading.lo, reading.hi)
-            cells.clues[where] = 0
+            cells.clues[where], cells.open[where] = 0, reading.open
 
     def apply_signs(self, cells: Cells, signs: pa.Array) -> np.ndarray:
         """Join a column to its column of signs. Returns where a sign is not understood."""
@@ -70,6 +70,12 @@ class Vocabulary:
         agrees = np.where(below, cells.lo == -np.inf, cells.hi == np.inf)
         clashes = (below | above) & (cells.kind == Kind.VALUE) & ~exact & ~agrees
         cells.lo[below & exact], cells.hi[above & exact] = -np.inf, np.inf
+        spelled = [fold(sign) for sign in distinct.dictionary.to_pylist()]
+        closed = np.isin(
+            [self._signs.get(s, s) for s in spelled], ["<=", "=<", "≤", ">=", "=>", "≥"]
+        )
+        strict = exact & ~closed[distinct.indices.to_numpy()]
+        cells.open[below & strict], cells.open[above & strict] = Open.HI, Open.LO
         cells.put(below & absent, Kind.NONDETECT)
         cells.put(side == "gap", Kind.GAP)
         return (side == "?") | clashes | (above & absent)
@@ -101,6 +107,7 @@ def apply_conventions(cells: Cells, options: TableOptions) -> None:
     if options.negative_below:
         negative = (cells.lo == cells.hi) & (cells.hi < 0)
         cells.put(negative, Kind.VALUE, -np.inf, -cells.hi[negative])
+        cells.open[negative] = Open.HI
     if options.dilution is not None:
         cells.put((cells.lo == cells.hi) & (cells.hi <= 0), Kind.NOT_A_STEP)
         exact = cells.lo == cells.hi
@@ -108,6 +115,16 @@ def apply_conventions(cells: Cells, options: TableOptions) -> None:
             cells.lo[exact] /= 2
         else:
             cells.hi[exact] *= 2
+
+
+def close_counts(cells: Cells) -> None:
+    """Narrow each interval to the first and last count that it holds."""
+    wide = cells.lo < cells.hi
+    lo, hi, left_out = cells.lo[wide], cells.hi[wide], cells.open[wide]
+    lo = np.maximum(np.where(left_out & Open.LO, np.floor(lo) + 1, np.ceil(lo)), 0)
+    hi = np.where(left_out & Open.HI, np.ceil(hi) - 1, np.floor(hi))
+    cells.put(wide, Kind.VALUE, lo, hi)
+    cells.put(cells.lo > cells.hi, Kind.NO_COUNT)
 
 
 def _spelled(meaning: Any) -> str:

@@ -2,9 +2,12 @@
 
 # ruff: noqa: RUF009 (_option returns a dataclass field)
 
+import math
+import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
+from numbers import Integral, Real
 from typing import Any, Self
 
 from givdist.errors import InputError, name_some
@@ -54,6 +57,7 @@ class TableOptions:
     upper: Any = _option("NAME", "The columns of upper bounds, such as '{}_max'.")
     negative_below: bool = _switch("Read -0.5 as <0.5.")
     dilution: Any = _option("titre|mic", "Twofold steps: a titre of 8 is 8-16, an MIC of 8 is 4-8.")
+    counts: bool = _switch("The cells are counts: <5 is 0 to 4, and >3 is 4 and up.")
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Self:
@@ -90,6 +94,13 @@ class TableOptions:
     def is_long(self) -> bool:
         return any(name is not None for name in (self.row, self.column, self.value))
 
+    def given(self) -> dict[str, Any]:
+        return {name: v for name, v in vars(self).items() if v is not None and v is not False}
+
+    def as_json(self) -> dict[str, Any]:
+        """The options given, as a store's attributes can hold them. A DataFrame is left out."""
+        return {name: _json(v) for name, v in self.given().items() if not hasattr(v, "columns")}
+
     def row_number(self, name: str) -> int | None:
         given = getattr(self, name)
         if given is not None and not str(given).isdecimal():
@@ -108,6 +119,20 @@ class TableOptions:
                     f"{flag('skip_rows')} takes row numbers from 1, such as 2,80-82, not {part!r}."
                 )
         return spans
+
+
+def _json(given: Any) -> Any:
+    if given is None or isinstance(given, str | bool):
+        return given
+    if isinstance(given, os.PathLike):
+        return os.fspath(given)
+    if isinstance(given, Integral):
+        return int(given)
+    if isinstance(given, Real):
+        return float(given) if math.isfinite(given) else str(given)
+    if hasattr(given, "items"):
+        return {str(key): _json(value) for key, value in given.items()}
+    return [_json(item) for item in given] if isinstance(given, Iterable) else str(given)
 
 
 def as_list(given: Any) -> list[Any]:

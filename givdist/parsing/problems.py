@@ -42,6 +42,7 @@ _EXPLANATIONS = {
         f"Say what a sign means with {flag('words')}, as in --words 'U=<' --words 'J=='.",
     ),
     Kind.NOT_A_BOUND: ("is an interval, in a column of bounds", _MEND),
+    Kind.NO_COUNT: ("holds no whole number from 0 up, so it is not a count", _MEND),
     Kind.NOT_A_STEP: (
         "is not a step of a dilution",
         f"Say what it means with {flag('words')} or {flag('missing')}.",

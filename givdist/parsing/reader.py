@@ -13,7 +13,7 @@ import pyarrow.compute as pc
 
 from givdist.errors import InputError
 from givdist.parsing.cells import Cells, read_cells, text_array
-from givdist.parsing.grammar import Kind, Marks
+from givdist.parsing.grammar import Kind, Marks, Open
 from givdist.parsing.grid import Band
 from givdist.parsing.layout import plan_layout
 from givdist.parsing.limits import Limits
@@ -22,6 +22,7 @@ from givdist.parsing.meanings import (
     BELOW_SIGNS,
     Vocabulary,
     apply_conventions,
+    close_counts,
     join_bounds,
 )
 from givdist.parsing.options import TableOptions, flag
@@ -77,6 +78,9 @@ class TableReader:
                 limits = self._limits.of(band, self.columns[at], first_row)
                 known = undetected[at] & ~np.isnan(limits)
                 cells[at].put(known, Kind.VALUE, -np.inf, limits[known])
+            if self.options.counts:
+                cells.open[undetected] = Open.HI
+                close_counts(cells)
             problems.note(band, self.columns, cells.kind)
             first_row += len(band)
             if not problems.count:

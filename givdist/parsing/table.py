@@ -6,7 +6,7 @@ import pandas as pd
 import xarray as xr
 
 from givdist.data.matrix import from_bounds
-from givdist.parsing.assemble import long_matrix, wide_matrix
+from givdist.parsing.assemble import describe_options, long_matrix, wide_matrix
 from givdist.parsing.frames import as_pandas
 from givdist.parsing.options import TableOptions
 from givdist.parsing.reader import TableReader
@@ -37,7 +37,7 @@ def read_table(
 
     - layout: `labels`, `transpose`, `sheet`, `header_row`, `skip_rows`, `sign`, `lower`, `upper`
     - text: `separator`, `encoding`, `decimal`
-    - meanings: `missing`, `words`, `nondetect`, `negative_below`, `dilution`
+    - meanings: `missing`, `words`, `nondetect`, `negative_below`, `dilution`, `counts`
     - detection limits: `limit`, `limit_row`, `limit_column`
 
     >>> read_table(pd.DataFrame({"lead": ["4.2", "<0.5", "18-29"]}))["hi"].values.ravel()
@@ -47,10 +47,14 @@ def read_table(
     settings = TableOptions.checked(named | options)
     source = as_pandas(source)
     is_frame = isinstance(source, pd.DataFrame)
-    plain = all(given is None or given is False for given in vars(settings).values())
+    plain = settings.given().keys() <= {"counts"}
     if is_frame and plain and all(dtype.kind in "biufc" for dtype in source.dtypes):
         data = from_bounds(source, source)
-        data.attrs["table"] = {"index": None, "carried": [], "labels": [], "transposed": False}
+        data.attrs["table"] = describe_options(settings) | {
+            "index": None,
+            "carried": [],
+            "labels": [],
+        }
     elif settings.is_long:
         data = long_matrix(TableReader(source, settings))
     else:

@@ -155,3 +155,26 @@ def test_any_text_gives_a_reading_or_an_input_error(text):
 def test_long_repetitive_text_is_refused(unit, length):
     with pytest.raises(InputError, match="row 2"):
         read_column("1", unit * (length // len(unit)) + "!")
+
+
+COUNTS = [
+    ((0, 4), ["<5", "under 5", "Fewer than 5", "≤4", "<= 4", "4 or less", "[0, 5)", "<4.5", "ND"]),
+    (above(4), [">3", "more than 3", "≥4", ">=4", "4+", "at least 4", "(3, inf)", "many"]),
+    ((2, 4), ["2-4", "2 to under 5", "2-<5", "(1, 4]", "]1; 5["]),
+    (0, ["<1", "0"]),
+]
+
+
+@pytest.mark.parametrize(("meant", "texts"), COUNTS)
+def test_counts_leave_out_an_open_end(meant, texts):
+    assert read_column(*texts, counts=True, limit=5, words={"many": ">3"}) == [meant] * len(texts)
+
+
+def test_counts_with_their_signs_apart():
+    frame = pd.DataFrame({"x": [5, 5, 3, 3], "sign": ["<", "<=", ">", "≥"]})
+    data = read_table(frame, sign="sign", counts=True)
+    assert cells(data) == [[(0, 4)], [(0, 5)], [above(4)], [above(3)]]
+    assert data.attrs["table"]["counts"]
+    assert data.attrs["table"]["options"] == {"sign": "sign", "counts": True}
+    with pytest.raises(InputError, match="not a count"):
+        read_column("<0", counts=True)
