@@ -4,6 +4,7 @@
 `first_cell` gives each row's first record, so that a band of rows is a slice of the records.
 """
 
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -16,7 +17,7 @@ from givdist.errors import InputError
 
 RECORDS = ("lo", "hi", "mask", "cell_row", "cell_column")
 LAYOUT_COORDS = ("first_cell", "column_position")
-LAYOUT_ATTRS = ("absent", "extent")
+LAYOUT_ATTRS = ("absent", "extent", "from_array")
 MAX_SIDE = 2**31 - 1
 
 # Rows, columns, lo and hi.
@@ -30,7 +31,8 @@ def from_triplets(
 
     `row` and `column` hold integer positions, or labels of any other type. Cells that are not
     listed are unobserved, and a repeated pair is a further observation of its cell. Without
-    `hi` the values are exact.
+    `hi` the values are exact. A model whose columns are labelled with whole numbers takes the
+    numbers in `column` for those labels.
 
     >>> dict(from_triplets([0, 0, 2], [1, 1, 0], [4.0, 5.0, 3.0]).sizes)
     {'cell': 3, 'row': 3, 'column': 2}
@@ -63,7 +65,7 @@ def from_sparse(matrix: Any, absent: Literal["zero", "missing"]) -> xr.Dataset:
     cells = sparse.coo_array(matrix, copy=True)
     cells.sum_duplicates()  # SciPy's meaning of a repeated entry
     data = from_triplets(cells.row, cells.col, cells.data, shape=cells.shape)
-    return data.assign_attrs(absent=absent)
+    return data.assign_attrs(absent=absent, from_array=True)
 
 
 def from_records(
@@ -101,6 +103,20 @@ def with_layout(data: xr.Dataset, starts: np.ndarray) -> xr.Dataset:
         first_cell=("row", starts[:-1]), column_position=("column", positions)
     )
     return data.assign_attrs(absent="missing", extent=[*shape_of(data), int(starts[-1])])
+
+
+def with_used_columns(data: xr.Dataset) -> xr.Dataset:
+    """`data` without the columns that have no record. Lazy records stay lazy."""
+    starts, column = row_starts(data), data["cell_column"].variable
+    used = np.asarray(np.unique(column.data))
+    places = xr.apply_ufunc(
+        partial(_places, used), column, dask="parallelized", output_dtypes=[np.int32]
+    )
+    return with_layout(data.isel(column=used).assign(cell_column=places), starts)
+
+
+def _places(used: np.ndarray, column: np.ndarray) -> np.ndarray:
+    return np.searchsorted(used, column).astype(np.int32)
 
 
 def is_sparse(data: xr.Dataset) -> bool:

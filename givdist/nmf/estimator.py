@@ -278,7 +278,7 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
 
     def _matched(self, X: Any) -> tuple[xr.Dataset, Model]:
         self._check_fitted()
-        data = as_matrix(X)
+        data = self.read(X)
         return data, self._model.for_columns(self._column_positions(data), data["lo"].dtype)
 
     def _labelled(self, factors: Any, rows: pd.Index) -> Any:

@@ -5,7 +5,7 @@ import pytest
 import xarray as xr
 
 from givdist import InputError, IntervalNMF, export_factors
-from givdist.report import tables
+from givdist.tables import writing
 
 READERS = {
     "csv": pd.read_csv,
@@ -72,7 +72,7 @@ def test_one_refusal_stops_both_files(model, tmp_path, monkeypatch):
         export_factors(model, rows, rows)
     with pytest.raises(InputError, match="Name a file"):
         export_factors(model)
-    monkeypatch.setitem(tables.WORKBOOK_LIMITS, "rows", 100)
+    monkeypatch.setitem(writing.WORKBOOK_LIMITS, "rows", 100)
     with pytest.raises(InputError, match="200 rows"):
         export_factors(model, tmp_path / "rows.xlsx", tmp_path / "components.csv")
     assert not list(tmp_path.iterdir())

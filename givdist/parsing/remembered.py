@@ -1,0 +1,173 @@
+"""How a model's table was read, and which of that holds for another table."""
+
+import posixpath
+import re
+from dataclasses import dataclass, field
+from pathlib import PurePath
+from typing import Any, Self
+
+import pandas as pd
+
+from givdist.parsing.grid import as_text
+from givdist.parsing.layout import Names
+from givdist.parsing.options import TableOptions, as_list
+from givdist.parsing.sources import PARQUET, WORKBOOKS, is_table, open_grid
+from givdist.store.location import is_remote, resolve
+
+_ROW_NUMBERS = ("header_row", "skip_rows", "limit_row")
+_OF_THE_FILE = ("sheet", "separator", "encoding", *_ROW_NUMBERS)
+_NAMING_A_COLUMN = ("index", "sign", "limit_column", "unit", "limit_unit", "uncertainty")
+_LONG, _WIDE = ("row", "column", "value"), ("index", "columns", "limit_row", "transpose")
+_LIMITS = ("limit", "limit_row", "limit_column")
+# Each may be a second file, with a number for each cell of the first.
+_COMPANIONS = ("limit", "uncertainty")
+# These give meanings to texts, so a model's and a user's add up.
+_VOCABULARY = ("missing", "nondetect", "words")
+# What says how to read a cell, and so holds for a bare array too.
+MEANINGS = (*_VOCABULARY, "negative_below", "dilution", "limit")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """The options that a table was read with, and its file's name if it had one.
+
+    A companion file is kept by its path from the table's folder, so that the two can be moved
+    together and the model tells nothing of the machine.
+    """
+
+    options: dict[str, Any] = field(default_factory=dict)
+    file_name: str | None = None
+
+    @classmethod
+    def of(cls, description: dict[str, Any]) -> Self:
+        """From a matrix's `attrs["table"]`."""
+        options, source = dict(description.get("options", {})), description.get("source")
+        for name in _companions(options):
+            (root, path), (table_root, table) = _split(options.pop(name)), _split(source or "")
+            if source and root == table_root:
+                options[name] = posixpath.relpath(path, posixpath.dirname(table))
+        return cls(options, source and posixpath.basename(_split(source)[1]))
+
+    def for_table(self, source: Any, columns: pd.Index, given: dict[str, Any]) -> dict[str, Any]:
+        """The options to read `source` with, for a model of those `columns`. `given` ones win."""
+        options = self._for_file(None if isinstance(source, pd.DataFrame) else resolve(source))
+        for asked, replaced in ((_LONG, _WIDE), (_WIDE, _LONG), (_LIMITS, _LIMITS)):
+            if any(given.get(name) is not None for name in asked):
+                options = _without(options, *replaced)
+        of_file = {name: value for name, value in (options | given).items() if name in _OF_THE_FILE}
+        frame = source.reset_index(allow_duplicates=True) if _has_named_index(source) else source
+        options = _for_header(options, Names(open_grid(frame, TableOptions(**of_file))), columns)
+        return options | given | _joined_vocabulary(options, given)
+
+    def _for_file(self, url: str | None) -> dict[str, Any]:
+        """Without what only another kind of file has, or only the fitted file. None is a frame."""
+        options, (root, path) = dict(self.options), _split(url or "")
+        same_file = posixpath.basename(path) == self.file_name
+        for name in _companions(options):
+            beside = posixpath.join("/", posixpath.dirname(path), options.pop(name))
+            if same_file:
+                options[name] = root + posixpath.normpath(beside)
+        if same_file:
+            return options
+        if "skip_rows" in options:
+            options["skip_rows"] = _rows_around_the_header(options, self.file_name is not None)
+        if options.get("transpose"):  # these name its samples
+            options = _without(options, "columns")
+        if url is None and self.file_name is None:
+            return options
+        if url is None or self.file_name is None or url.lower().endswith(PARQUET):
+            return _without(options, *_OF_THE_FILE)
+        if url.lower().endswith(WORKBOOKS):
+            return _without(options, "separator", "encoding")
+        return _without(options, "sheet")
+
+
+def _for_header(options: dict[str, Any], header: Names, columns: pd.Index) -> dict[str, Any]:
+    """Without the options that name a column which the table lacks."""
+
+    def has(name: Any) -> bool:
+        if "{}" not in str(name):
+            return header.get(name) is not None
+        pattern = re.compile(".+".join(map(re.escape, name.split("{}", 1))), re.I | re.S)
+        return any(pattern.fullmatch(str(each)) for each in header.names)
+
+    def lacks(*names: str) -> bool:
+        return not any(has(each) for name in names for each in as_list(options.get(name)))
+
+    options, companions = dict(options), _companions(options)
+    if "column" in options and lacks("column"):  # the wide form of the same records
+        row = as_list(options["row"])
+        options = _without(options, *_LONG) | ({"index": row[0]} if len(row) == 1 else {})
+    for names in (*((name,) for name in _NAMING_A_COLUMN), ("lower", "upper")):
+        if lacks(*names) and names[0] not in companions:
+            options = _without(options, *names)
+    if "labels" in options:
+        named = [part for item in as_list(options["labels"]) for part in _parts(item, has)]
+        options["labels"] = [name for name in named if has(name) or ":" in str(name)]
+    places = [header.get(name) for name in columns]
+    if None not in places:
+        options = _without(options, "transpose")
+        if "columns" in options:  # a span would take other columns where the order differs
+            options["columns"] = [header.names[at] for at in sorted(at or 0 for at in places)]
+    if isinstance(options.get("limit"), dict) and not {"column", "transpose"} & set(options):
+        options["limit"] = {name: limit for name, limit in options["limit"].items() if has(name)}
+    return {name: value for name, value in options.items() if value not in ([], {})}
+
+
+def _joined_vocabulary(options: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
+    """The model's texts and the given ones. A text that is given anew loses its old sense."""
+    anew = {as_text(text) for name in _VOCABULARY for text in as_list(given.get(name))}
+    joined: dict[str, Any] = {}
+    for name in _VOCABULARY:
+        if name not in options or not anew or given.get(name, ...) is None:
+            continue
+        kept = [text for text in as_list(options[name]) if as_text(text) not in anew]
+        if name == "words":
+            joined[name] = {text: options[name][text] for text in kept} | dict(given.get(name, {}))
+        else:
+            joined[name] = kept + as_list(given.get(name))
+    return joined
+
+
+def _rows_around_the_header(options: dict[str, Any], has_header: bool) -> list[str]:
+    """Titles and a row of units recur in the next export. Row 80 is another sample there."""
+    spans = sorted(TableOptions(skip_rows=options["skip_rows"]).skipped_spans())
+    others = {int(options[name]) for name in ("header_row", "limit_row") if name in options}
+    kept, row, header_to_come = [], 1, has_header and "header_row" not in options
+    row += max(int(options.get("header_row", 0)) - 1, 0)
+    for first, last in spans:
+        while row < first and (row in others or header_to_come):
+            header_to_come &= row in others
+            row += 1
+        if first > row:
+            break
+        kept.append(f"{first}-{last}")
+        row = max(row, last + 1)
+    return kept
+
+
+def _companions(options: dict[str, Any]) -> list[str]:
+    texts = {name: options[name] for name in _COMPANIONS if isinstance(options.get(name), str)}
+    return [name for name, text in texts.items() if "{}" not in text and is_table(text)]
+
+
+def _split(url: str) -> tuple[str, str]:
+    """A URL's scheme and host, or a path's drive; and the rest, with forward slashes."""
+    if is_remote(url):
+        scheme, _, rest = url.partition("://")
+        host, slash, path = rest.partition("/")
+        return f"{scheme}://{host}", slash + path
+    local = PurePath(url)
+    return local.drive, local.as_posix()[len(local.drive) :]
+
+
+def _parts(item: Any, has: Any) -> list[Any]:
+    return [item] if has(item) or not isinstance(item, str) else item.split(",")
+
+
+def _has_named_index(source: Any) -> bool:
+    return isinstance(source, pd.DataFrame) and any(name is not None for name in source.index.names)
+
+
+def _without(options: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if name not in names}
