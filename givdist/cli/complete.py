@@ -6,7 +6,6 @@ from typing import Any
 from givdist.cli.settings import Level, Ranges, TableOutput
 from givdist.cli.table_options import with_table_options
 from givdist.cli.work import Detach, Input, ModelPath, Overwrite, Scheduler, run
-from givdist.errors import InputError
 
 
 @with_table_options
@@ -29,15 +28,13 @@ def complete(
 
     givdist complete model.zarr new.csv -o filled.xlsx --index site --columns Ag:Zn
     """
+    from givdist.runtime.footprint import Footprint
     from givdist.store.location import resolve
-    from givdist.store.staging import check_output
 
-    model, source = resolve(model), resolve(source)
-    output = check_output(output, overwrite, group=resolve(output).lower().endswith(".zarr"))
-    if output in (model, source):
-        raise InputError(f"The output would replace an input, {output}. Choose another name.")
+    model, source, output = resolve(model), resolve(source), resolve(output)
+    footprint = Footprint([model, source, table], [output], overwrite=overwrite)
     work = partial(_complete, model, source, table, output, level, ranges, overwrite)
-    run(work, f"complete {source} to {output}", [model, source], [output], scheduler, detach)
+    run(work, f"complete {source} to {output}", footprint, scheduler, detach)
 
 
 def _complete(

@@ -35,14 +35,16 @@ def convert(
     givdist convert lab.xlsx lab.zarr --sheet March --skip-rows 2 --limit-row 3
     """
     from givdist.parsing.sources import is_table
+    from givdist.runtime.footprint import Footprint
     from givdist.store.location import resolve
 
     if is_table(store):
         raise InputError(f"{store} is the name of a file, not of a store. End it with .zarr.")
     if detach:
         source, store = resolve(source), resolve(store)
+    footprint = Footprint([source, table], stores=[store], overwrite=overwrite)
     work = partial(_convert, source, store, table, overwrite)
-    run(work, f"convert {source} to {store}", [source], [store], scheduler, detach)
+    run(work, f"convert {source} to {store}", footprint, scheduler, detach)
 
 
 def _convert(source: str, store: str, table: dict[str, Any], overwrite: bool) -> str:

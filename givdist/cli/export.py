@@ -5,7 +5,6 @@ from typing import Annotated
 import typer
 
 from givdist.cli.work import ModelPath, Overwrite
-from givdist.errors import InputError
 
 
 def export(
@@ -29,11 +28,10 @@ def export(
     """
     from givdist.models import load_model
     from givdist.report.tables import export_factors
-    from givdist.store.location import resolve
+    from givdist.runtime.footprint import Footprint
 
-    outputs = [resolve(output) for output in (rows, components) if output is not None]
-    if resolve(model) in outputs:
-        raise InputError(f"The output would replace the model, {model}. Choose another name.")
-    export_factors(load_model(model), rows, components, overwrite)
-    for output in outputs:
+    footprint = Footprint([model], [rows, components], overwrite=overwrite)
+    with footprint.claim():
+        export_factors(load_model(model), rows, components, overwrite)
+    for output in footprint.outputs:
         print(f"Wrote {output}")

@@ -73,12 +73,14 @@ def fit(
     """
     components = count_or_auto("--rank", rank)
     from givdist.nmf.estimator import IntervalNMF
+    from givdist.runtime.footprint import Footprint
     from givdist.store.location import resolve
-    from givdist.store.staging import check_output
 
-    source, output = resolve(source), check_output(output, overwrite, group=True)
-    if source == output:
-        raise InputError(f"The model would replace its own input, {source}. Choose another name.")
+    source, output = resolve(source), resolve(output)
+    checkpoint = resolve(checkpoint or f"{output}.checkpoint")
+    footprint = Footprint(
+        [source, table], stores=[output], checkpoint=checkpoint, overwrite=overwrite
+    )
     model = IntervalNMF(
         components,
         solver=solver.value,
@@ -88,12 +90,12 @@ def fit(
         floor=None if no_floor else "auto",
         max_iter=max_iter,
         tol=tol,
-        checkpoint=resolve(checkpoint or f"{output}.checkpoint"),
+        checkpoint=checkpoint,
         random_state=seed,
     )
     model.check_settings()
     work = partial(_fit, model, source, table, output, overwrite)
-    run(work, f"fit {source} to {output}", [source], [output], scheduler, detach)
+    run(work, f"fit {source} to {output}", footprint, scheduler, detach)
 
 
 def _fit(model: Any, source: str, table: dict[str, Any], output: str, overwrite: bool) -> str:
@@ -129,6 +131,7 @@ def rank(
     givdist rank soil.csv --index site --columns Ag:Zn --ranks 2-12
     """
     candidates = None if ranks is None else _ranks(ranks)
+    from givdist.runtime.footprint import Footprint
     from givdist.store.location import resolve
 
     settings = {
@@ -138,14 +141,8 @@ def rank(
         "random_state": seed,
     }
     source = resolve(source)
-    run(
-        partial(_rank, source, table, candidates, settings),
-        f"rank {source}",
-        [source],
-        [],
-        scheduler,
-        detach,
-    )
+    work = partial(_rank, source, table, candidates, settings)
+    run(work, f"rank {source}", Footprint([source, table]), scheduler, detach)
 
 
 def _rank(

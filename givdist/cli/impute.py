@@ -60,15 +60,13 @@ def impute(
         raise InputError("Give -o OUTPUT to fill the table, or --evaluate to compare the methods.")
     count = count_or_auto("--size", size)
     from givdist.data.estimates import check_level
+    from givdist.runtime.footprint import Footprint
     from givdist.store.location import resolve
-    from givdist.store.staging import check_output
 
     check_level(level)
     source, floor = resolve(source), None if no_floor else "auto"
-    if output is not None:
-        output = check_output(output, overwrite, group=resolve(output).lower().endswith(".zarr"))
-    if output == source:
-        raise InputError(f"The output would replace the input, {output}. Choose another name.")
+    output = None if output is None else resolve(output)
+    footprint = Footprint([source, table], [output], overwrite=overwrite)
     imputer = _imputer(method, count, scale=scale.value, floor=floor, random_state=seed)
     imputer.check_settings()
     rivals = {
@@ -80,7 +78,7 @@ def impute(
     }
     work = partial(_impute, imputer, rivals, source, table, output, level, ranges, overwrite)
     description = f"impute {source} to {output}" if output else f"evaluate {source}"
-    run(work, description, [source], [output] if output else [], scheduler, detach)
+    run(work, description, footprint, scheduler, detach)
 
 
 def _imputer(method: Method, size: int | str, **settings: Any) -> Any:

@@ -5,7 +5,7 @@ import sys
 import typer
 
 from givdist.cli import complete, convert, export, fit, impute, inspect, jobs, report
-from givdist.errors import GivdistError
+from givdist.errors import GivdistError, command_line
 from givdist.version import __version__
 
 app = typer.Typer(
@@ -48,6 +48,7 @@ for command in (
 
 def main() -> None:
     try:
-        app(prog_name="givdist")
+        with command_line():
+            app(prog_name="givdist")
     except GivdistError as error:
         sys.exit(f"Error: {error}")

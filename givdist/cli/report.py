@@ -38,13 +38,14 @@ def report(
     if table and source is None:
         raise InputError("The flags for reading a table need a table. Give INPUT after MODEL.")
     from givdist.report.page import check_report_output
+    from givdist.runtime.footprint import Footprint
     from givdist.store.location import resolve
 
     check_report_output(output, overwrite)
     model, output, source = resolve(model), resolve(output), source and resolve(source)
     work = partial(_report, model, source, table, output, overwrite)
-    inputs = [model, source] if source else [model]
-    run(work, f"report {model} to {output}", inputs, [output], scheduler, detach)
+    footprint = Footprint([model, source, table], [output], overwrite=overwrite)
+    run(work, f"report {model} to {output}", footprint, scheduler, detach)
 
 
 def _report(

@@ -4,11 +4,15 @@ import logging
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Annotated, Any
+from functools import partial
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from givdist.errors import InputError
+from givdist.errors import InputError, command_line
+
+if TYPE_CHECKING:
+    from givdist.runtime.footprint import Footprint
 
 PANEL = "Where it runs"
 
@@ -50,23 +54,29 @@ def connected(scheduler: str | None) -> AbstractContextManager[Any]:
 def run(
     work: Callable[[], str],
     description: str,
-    inputs: list[str],
-    outputs: list[str],
+    footprint: "Footprint",
     scheduler: str | None,
     detach: bool,
 ) -> None:
     """Do `work` and print its summary; or, to detach, make it a job and print the job's id.
 
-    A job may run anywhere, so `work` must pickle and must use the absolute `inputs` and `outputs`.
+    A job may run anywhere, so `work` must pickle and must use absolute paths.
     """
     if detach and scheduler is None:
         raise InputError("--detach needs a cluster. Add --scheduler ADDRESS.")
     with connected(scheduler):
         if not detach:
-            print(work())
+            with footprint.claim():
+                summary = work()
+            print(summary)
             return
         from givdist.jobs.job import submit_work
 
-        job = submit_work(work, description, inputs, outputs)
+        job = submit_work(partial(_as_command, work), description, footprint)
     print(job.id)
     print(f"Follow it with: givdist status {job.id} --scheduler {scheduler}", file=sys.stderr)
+
+
+def _as_command(work: Callable[[], str]) -> str:
+    with command_line():
+        return work()

@@ -12,6 +12,7 @@ from distributed import Client, worker_client
 from givdist.errors import GivdistError
 from givdist.jobs import records
 from givdist.runtime.config import Config, configured
+from givdist.runtime.footprint import Footprint
 from givdist.runtime.progress import Event, listening
 
 SECONDS_BETWEEN_REPORTS = 0.5
@@ -25,7 +26,7 @@ class _Superseded(BaseException):
     """This worker was given up for lost, and another now drives the job."""
 
 
-def drive(job_id: str, work: Callable[[], str], config: Config) -> None:
+def drive(job_id: str, work: Callable[[], str], footprint: Footprint, config: Config) -> None:
     # `worker_client` frees this task's thread, so that one single-threaded worker is enough.
     with worker_client() as client, client.as_current(), configured(config):
         status = records.read_status(client, job_id)
@@ -35,7 +36,8 @@ def drive(job_id: str, work: Callable[[], str], config: Config) -> None:
         status = replace(status, state="running", progress="", attempts=status.attempts + 1)
         records.write_status(client, status)
         try:
-            with listening(_Reporter(client, status)):
+            # A driver that was given up for lost may still be running, and holding the locks.
+            with listening(_Reporter(client, status)), footprint.claim(status.attempts > 1):
                 ending = {"state": "finished", "message": work()}
         except _Superseded:
             return

@@ -19,10 +19,10 @@ from givdist.jobs.records import JobStatus
 from givdist.runtime.cluster import ClusterExecutor
 from givdist.runtime.config import current_config
 from givdist.runtime.executor import current_client
+from givdist.runtime.footprint import Footprint
 from givdist.runtime.progress import ignore
-from givdist.store.location import Location, is_remote, resolve
+from givdist.store.location import Location, folder_of, resolve
 from givdist.store.matrix import open_store
-from givdist.store.staging import check_output
 
 SECONDS_BETWEEN_POLLS = 0.25
 
@@ -93,30 +93,31 @@ def submit(
     """
     if not isinstance(estimator, Estimator):
         raise InputError(f"submit takes a givdist estimator, not {type(estimator).__name__}.")
-    store, output = resolve(store_url), check_output(output_url, overwrite, group=True)
-    open_store(store)
+    store, output = resolve(store_url), resolve(output_url)
     estimator = clone(estimator)
     estimator.check_settings()
+    checkpoint = None
     if "checkpoint" in estimator.get_params():
-        estimator.set_params(checkpoint=resolve(estimator.checkpoint or f"{output}.checkpoint"))
+        checkpoint = resolve(estimator.checkpoint or f"{output}.checkpoint")
+        estimator.set_params(checkpoint=checkpoint)
+    footprint = Footprint([store], stores=[output], checkpoint=checkpoint, overwrite=overwrite)
+    open_store(store)
     work = partial(_fit, estimator, store, output, overwrite)
-    return submit_work(work, f"fit {store} to {output}", [store], [output])
+    return submit_work(work, f"fit {store} to {output}", footprint)
 
 
-def submit_work(
-    work: Callable[[], str], description: str, inputs: list[str], outputs: list[str]
-) -> Job:
-    """Run `work`, which returns its summary, as a job that reads and writes those URLs."""
+def submit_work(work: Callable[[], str], description: str, footprint: Footprint) -> Job:
+    """Run `work`, which returns its summary, as a job with that footprint."""
     client = _client()
     executor = ClusterExecutor(client, ignore)
-    for url in [*inputs, *(url.rpartition("/")[0] or "/" for url in outputs if not is_remote(url))]:
+    for url in [*footprint.inputs, *map(folder_of, footprint.written)]:
         executor.check_visible(url)
     job_id = uuid.uuid4().hex[:8]
     submitted = datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC")
     records.write_status(client, JobStatus(job_id, description, submitted))
     key = records.task_key(job_id)
     # A published future is what keeps the task alive once this client has gone.
-    future = client.submit(partial(drive, job_id, work, current_config()), key=key)
+    future = client.submit(partial(drive, job_id, work, footprint, current_config()), key=key)
     client.publish_dataset(future, name=key)
     return Job(client, job_id)
 

@@ -23,11 +23,11 @@ from givdist.nmf.settings import MAX_RANK, Settings
 from givdist.nmf.summary import summarise
 from givdist.runtime.checkpoint import Checkpoint
 from givdist.runtime.executor import current_executor
+from givdist.runtime.footprint import Footprint
 from givdist.runtime.plan import cut
 from givdist.runtime.scratch import as_array, driver_limit
 from givdist.runtime.surveying import check_observed, survey_matrix
 from givdist.store.location import Location, resolve
-from givdist.store.staging import check_output
 
 
 class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
@@ -122,17 +122,18 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
         self, X: Any, y: Any = None, W: Any = None, H: Any = None, precision: Any = None
     ) -> Self:
         """Fit to an interval matrix, a store's path or URL, a DataFrame or an array."""
-        if checkpoint := self._fit(as_matrix(X), W, H, precision):
-            checkpoint.remove()
+        with Footprint([X], checkpoint=self.checkpoint).claim():
+            if checkpoint := self._fit(as_matrix(X), W, H, precision):
+                checkpoint.remove()
         return self
 
     def fit_and_save(self, X: Any, path: Location, overwrite: bool = False) -> Self:
         """Fit and save. The checkpoint is kept until the model is written."""
-        check_output(path, overwrite, group=True)
-        checkpoint = self._fit(as_matrix(X))
-        self.save(path, overwrite)
-        if checkpoint:
-            checkpoint.remove()
+        with Footprint([X], stores=[path], checkpoint=self.checkpoint, overwrite=overwrite).claim():
+            checkpoint = self._fit(as_matrix(X))
+            self.save(path, overwrite)
+            if checkpoint:
+                checkpoint.remove()
         return self
 
     def fit_transform(self, X: Any, y: Any = None, **start: Any) -> Any:

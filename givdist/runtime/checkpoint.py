@@ -1,19 +1,21 @@
 """Saving a solver's state as it goes, so that the same fit can resume."""
 
-import os
+import re
 import time
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
-from givdist.errors import InputError, StoreError
+from givdist.errors import InputError
 from givdist.runtime.scratch import as_array
 from givdist.runtime.writing import write_dataset
 from givdist.store.arrays import StoredArray
-from givdist.store.group import finish_group, open_group, read_header, start_group
-from givdist.store.location import filesystem, reaching
-from givdist.store.staging import check_output, remove_group
+from givdist.store.existing import ROOT_METADATA, check_checkpoint, entries_of, header_of
+from givdist.store.files import remove_file, remove_tree
+from givdist.store.group import finish_group, open_group, start_group
+from givdist.store.location import contains
+from givdist.store.staging import DRAFT_SUFFIX, locked
 
 SHARE_OF_TIME = 0.05
 # A guess at the first save's cost. It spares fits of under a second from saving at all.
@@ -29,12 +31,13 @@ class Checkpoint:
     def __init__(self, url: str, identity: dict[str, Any]) -> None:
         self.url, self._identity = url, identity
         self._last, self._cost = time.monotonic(), FIRST_SAVE_SECONDS
-        self._numbers = self._existing()
+        check_checkpoint(url)
+        self._numbers = sorted(int(name) for name in entries_of(url) if name.isdecimal())
 
     def load(self) -> dict[str, Any] | None:
         for number in reversed(self._numbers):
             url = f"{self.url}/{number}"
-            if not self._is_finished(url):
+            if not header_of(url).get("finished"):
                 continue
             group = open_group(url, "checkpoint")
             saved = group.attrs["identity"]
@@ -56,8 +59,24 @@ class Checkpoint:
 
     def save(self, state: dict[str, Any]) -> None:
         started = time.monotonic()
+        with locked(self.url):
+            self._save(state)
+        self._last = time.monotonic()
+        self._cost = self._last - started
+
+    def remove(self) -> None:
+        """Delete the states, and then the group, unless something else has been put in it."""
+        with locked(self.url):
+            names = entries_of(self.url)
+            ours = {name for name in names if re.fullmatch(rf"\d+({DRAFT_SUFFIX})?", name)}
+            for name in ours:
+                self._remove_state(name)
+            if ours == names:
+                remove_tree(self.url)
+
+    def _save(self, state: dict[str, Any]) -> None:
         if not self._numbers:
-            remove_group(self.url)
+            remove_file(f"{self.url}/{ROOT_METADATA}")
             finish_group(start_group(self.url, "checkpoint"))
         variables, values = {}, {}
         for name, value in state.items():
@@ -74,30 +93,11 @@ class Checkpoint:
         write_dataset(saved, f"{self.url}/{number}", "checkpoint")
         # The state that was resumed from stays while the solver may still be reading it.
         for old in self._numbers[:-1]:
-            if not any(url.startswith(f"{self.url}/{old}/") for url in large.values()):
-                remove_group(f"{self.url}/{old}")
+            if not any(contains(f"{self.url}/{old}", url) for url in large.values()):
+                self._remove_state(str(old))
                 self._numbers.remove(old)
-        self._last = time.monotonic()
-        self._cost = self._last - started
 
-    def remove(self) -> None:
-        for number in self._numbers:
-            remove_group(f"{self.url}/{number}")
-        remove_group(self.url)
-
-    def _existing(self) -> list[int]:
-        check_output(self.url, overwrite=True, group=True)
-        system, path = filesystem(self.url)
-        with reaching(self.url, "read"):
-            if not system.exists(f"{path}/zarr.json") and not system.exists(f"{path}/.zgroup"):
-                return []
-            names = [os.path.basename(entry.rstrip("/")) for entry in system.ls(path, detail=False)]
-        header = read_header(self.url)
-        if header.get("format") != "givdist-checkpoint" and header != {"finished": False}:
-            raise StoreError(f"{self.url} exists and is not a checkpoint. Choose another place.")
-        return sorted(int(name) for name in names if name.isdigit())
-
-    def _is_finished(self, url: str) -> bool:
-        system, path = filesystem(url)
-        with reaching(url, "read"):
-            return system.exists(f"{path}/zarr.json") and bool(read_header(url).get("finished"))
+    def _remove_state(self, name: str) -> None:
+        # First, so that a state that is half removed does not count.
+        remove_file(f"{self.url}/{name}/{ROOT_METADATA}")
+        remove_tree(f"{self.url}/{name}")

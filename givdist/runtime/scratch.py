@@ -3,10 +3,9 @@
 import itertools
 import math
 import os
+import re
 import tempfile
 import uuid
-import weakref
-from contextlib import suppress
 from typing import Any
 
 import dask
@@ -16,10 +15,12 @@ from dask.utils import format_bytes
 from givdist.errors import ClusterError
 from givdist.runtime.config import current_config
 from givdist.runtime.executor import Executor
+from givdist.runtime.temporary import remove_with
 from givdist.store.arrays import StoredArray
-from givdist.store.group import Group, finish_group, read_header, start_group
-from givdist.store.location import filesystem, reaching, resolve
-from givdist.store.staging import remove_group
+from givdist.store.existing import header_of
+from givdist.store.files import names_in, remove_tree
+from givdist.store.group import Group, finish_group, start_group
+from givdist.store.location import folder_of, is_remote, name_of, reaching, resolve
 
 # On a cluster, each copy on its way through the scheduler counts, so a store pays sooner.
 _WORTH_STORING_SHARE = 1 / 32
@@ -43,10 +44,10 @@ class ScratchStore:
         if checkpoint:
             self._prefix = f"{checkpoint}.scratch-"
             if folder:
-                self._prefix = f"{resolve(folder)}/{uuid.uuid5(uuid.NAMESPACE_URL, checkpoint)}-"
+                self._prefix = f"{folder}/{uuid.uuid5(uuid.NAMESPACE_URL, checkpoint)}-"
             self._remove_abandoned()
         else:
-            self._prefix = f"{resolve(folder or tempfile.gettempdir())}/givdist-scratch-"
+            self._prefix = f"{folder or resolve(tempfile.gettempdir())}/givdist-scratch-"
         self._group: Group | None = None
         self._unseen: ClusterError | None = None
         self._numbers = itertools.count()
@@ -66,7 +67,7 @@ class ScratchStore:
             )
         url, dims = f"{group.url}/{next(self._numbers)}", ("row", "value")[: len(shape)]
         array = StoredArray.create(url, group.write_id, dims, shape, dtype, (unit, *shape[1:]))
-        weakref.finalize(array, _discard, url, self)
+        remove_with(array, url, within=self)
         return array
 
     def hold(self, values: Any) -> Any:
@@ -89,10 +90,13 @@ class ScratchStore:
     def _open(self) -> Group:
         if self._group is None:
             url = f"{self._prefix}{uuid.uuid4().hex[:12]}"
+            remove_with(self, url)
+            if not is_remote(url):
+                # The folder may be shared with other users, as the temporary one is.
+                private = folder_of(url) == resolve(tempfile.gettempdir())
+                with reaching(url, "write"):
+                    os.makedirs(url, 0o700 if private else 0o777)
             self._group = start_group(url, "scratch")
-            if "://" not in url and url.startswith(resolve(tempfile.gettempdir()) + "/givdist-"):
-                os.chmod(url, 0o700)  # the temporary folder is shared with other users
-            weakref.finalize(self, _discard, url, None)
             try:
                 self._executor.check_visible(url)
             except ClusterError as error:
@@ -100,13 +104,10 @@ class ScratchStore:
         return self._group
 
     def _remove_abandoned(self) -> None:
-        folder, _, stem = self._prefix.rpartition("/")
-        system, path = filesystem(folder or "/")
-        with reaching(folder, "read"):
-            entries = system.ls(path, detail=False) if system.exists(path) else []
-        for name in (os.path.basename(entry.rstrip("/")) for entry in entries):
-            if name.startswith(stem) and not read_header(f"{folder}/{name}").get("finished"):
-                remove_group(f"{folder}/{name}")
+        folder, ours = folder_of(self._prefix), re.escape(name_of(self._prefix)) + "[0-9a-f]{12}"
+        for url in (f"{folder}/{name}" for name in names_in(folder) if re.fullmatch(ours, name)):
+            if not header_of(url).get("finished"):
+                remove_tree(url)
 
 
 def put_part(target: StoredArray | None, rows: slice, values: np.ndarray) -> np.ndarray | None:
@@ -132,9 +133,3 @@ def gathered(held: Any) -> Any:
 def as_array(held: Any) -> Any:
     """A NumPy array as it is, and a stored one as a Dask array."""
     return held.lazy() if isinstance(held, StoredArray) else held
-
-
-def _discard(url: str, owner: ScratchStore | None) -> None:
-    """`owner` is held so that the store outlives its arrays."""
-    with suppress(Exception):  # tidying up must not mask a result or an error
-        remove_group(url)

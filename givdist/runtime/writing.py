@@ -14,8 +14,10 @@ from givdist.runtime.executor import current_executor, local_executor
 from givdist.runtime.graph import Graph
 from givdist.runtime.grid import Grid
 from givdist.store.arrays import StoredArray, chunk_shape
+from givdist.store.existing import check_output
 from givdist.store.group import create_group
-from givdist.store.location import Location
+from givdist.store.location import Location, contains, resolve
+from givdist.store.overlap import check_overlap, urls_read
 
 
 def write_store(data: Any, location: Location, overwrite: bool = False) -> None:
@@ -24,6 +26,11 @@ def write_store(data: Any, location: Location, overwrite: bool = False) -> None:
     An existing store is refused unless `overwrite` is true, and even then it stays whole until
     the new one is complete.
     """
+    url = resolve(location)
+    # A store may be rewritten from itself, since the old one stays until the new one is whole.
+    read = [each for each in urls_read(data) if not (contains(each, url) and contains(url, each))]
+    check_overlap(read, [url])
+    check_output(url, overwrite, group=True)
     data = as_matrix(data)
     if is_sparse(data):
         row_starts(data)

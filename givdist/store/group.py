@@ -17,14 +17,13 @@ import zarr
 from givdist.data.matrix import DIMS
 from givdist.errors import StoreError
 from givdist.store.arrays import StoredArray, zarr_store
+from givdist.store.existing import OWN_MARK, ROOT_METADATA
 from givdist.store.location import Location, filesystem, reaching, resolve
-from givdist.store.staging import ROOT_METADATA, staged_group
+from givdist.store.locks import LOCK_SUFFIX
+from givdist.store.staging import staged_group
 
 # The version of each format that this release writes. It reads those and all earlier ones.
 VERSIONS = {"matrix": 1, "completion": 1, "model": 1, "checkpoint": 1, "scratch": 1}
-# xarray copies a group's attributes into whatever is derived from it, except those named `_nc*`.
-# So this one tells our own groups from plain ones that have inherited our attributes.
-OWN_MARK = "_nc_written_by_givdist"
 
 
 @dataclass
@@ -139,7 +138,7 @@ def read_header(url: str) -> dict[str, Any]:
         except FileNotFoundError:
             if system.exists(path):
                 raise StoreError(f"{url} is not a Zarr store.") from None
-            if system.exists(f"{path}.partial"):
+            if system.exists(path + LOCK_SUFFIX):
                 return {"finished": False}
             raise StoreError(f"{url} does not exist. Check the path.") from None
 

@@ -1,16 +1,26 @@
-"""Paths and URLs, and what goes wrong in reaching them."""
+"""Paths and URLs: their one spelling, how they nest, and what goes wrong in reaching them."""
 
 import os
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
+from typing import Any
 from urllib.parse import urlsplit
 
 import fsspec
+from upath import UPath
 
 from givdist.errors import GivdistError, InputError, StoreError
 
-Location = str | os.PathLike[str]
+Location = str | os.PathLike[str] | UPath
+
+# In these URLs the part before an @ is a login or a container. In any other it may be a token.
+_NAME_BEFORE_HOST = {"abfs", "abfss", "az", "ftp", "hdfs", "sftp", "smb", "ssh", "webhdfs"}
+
+
+def is_location(value: Any) -> bool:
+    return isinstance(value, str | os.PathLike | UPath)
 
 
 def is_remote(url: str) -> bool:
@@ -19,19 +29,59 @@ def is_remote(url: str) -> bool:
 
 def resolve(location: Location) -> str:
     """The location as any worker must be told it: a URL or an absolute path."""
-    if not isinstance(location, str | os.PathLike) or not os.fspath(location):
+    url = os.fspath(location) if isinstance(location, os.PathLike) else str(location)
+    if not is_location(location) or not url:
         raise InputError(f"Expected a path or URL, not {location!r}.")
-    url = os.fspath(location).removeprefix("file://")
+    scheme, _, rest = url.partition("://")
+    if is_remote(url) and scheme.lower() == "file":
+        from urllib.request import url2pathname  # slow to import, and seldom needed
+
+        url = url2pathname(re.sub("^localhost(?=/)", "", rest))
+    elif is_remote(url) and scheme == "local":
+        url = rest
     if not is_remote(url):
         return os.path.realpath(os.path.expanduser(url))
-    parts = urlsplit(url)
-    # A URL is copied into task graphs, logs and messages, so it must hold no secret.
-    if parts.query or re.search(r"://[^/]*:[^@]*@", url):
-        raise InputError(
-            f"The {parts.scheme}:// URL holds a password or a query. Give the plain URL, and put "
-            "the credentials in the environment of the client and of each worker."
-        )
+    _refuse_secrets(url)
     return url.rstrip("/")
+
+
+def _refuse_secrets(url: str) -> None:
+    """A URL is copied into task graphs, logs and messages."""
+    logins = set(re.findall(r"(\w+)://[^/]*@", url.lower()))
+    password = re.search(r"://[^/]*:[^@]*@", url)
+    if password or logins - _NAME_BEFORE_HOST or urlsplit(url).query:
+        raise InputError(
+            f"The {urlsplit(url).scheme}:// URL holds a token, a password or a query. Give the "
+            "plain URL, and put the credentials in the environment of the client and each worker."
+        )
+
+
+def name_of(url: str) -> str:
+    return UPath(url).name
+
+
+def folder_of(url: str) -> str:
+    # Cut from the URL itself, since UPath leaves the host out when it writes one.
+    return url.removesuffix(f"/{name_of(url)}") if is_remote(url) else str(UPath(url).parent)
+
+
+def contains(outer: str, inner: str) -> bool:
+    """Whether `inner` is `outer` or lies within it, however the two are spelled."""
+    within = UPath(inner)
+    return _identity(UPath(outer)) in map(_identity, [within, *within.parents])
+
+
+def _identity(path: UPath) -> Hashable:
+    if is_remote(str(path)):
+        return type(path), path.parts
+    # macOS and Windows ignore case and the form of accents. The file system settles that for what
+    # exists, and what does not exist yet is compared as they would.
+    name = unicodedata.normalize("NFC", path.name).casefold()
+    try:
+        found = os.stat(str(path))
+    except OSError:
+        return (name, _identity(path.parent)) if name else path.parts
+    return name, found.st_dev, found.st_ino
 
 
 def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:

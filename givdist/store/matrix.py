@@ -8,8 +8,9 @@ import xarray as xr
 from givdist.data.matrix import BOUNDS, DIMS, from_bounds
 from givdist.errors import InputError, StoreError
 from givdist.store.arrays import CHUNK_CELLS, chunk_shape, zarr_store
-from givdist.store.group import OWN_MARK, create_group, open_group, read_header
-from givdist.store.location import Location, reaching, resolve
+from givdist.store.existing import OWN_MARK
+from givdist.store.group import create_group, open_group, read_header
+from givdist.store.location import Location, is_remote, reaching, resolve
 
 # Rows wait in memory until they fill a band of chunks. This bounds that band.
 MAX_WAITING_CELLS = 2**24
@@ -26,7 +27,7 @@ def open_store(location: Location) -> xr.Dataset:
         return open_group(url, "matrix", header).dataset()
     with reaching(url, "read"):
         # By URL, because an open remote store would carry its credentials into task graphs.
-        plain = xr.open_zarr(url if "://" in url else zarr_store(url, True), consolidated=False)
+        plain = xr.open_zarr(url if is_remote(url) else zarr_store(url, True), consolidated=False)
     if "lo" not in plain or "hi" not in plain:
         raise StoreError(f"{url} is not an interval matrix: it has no arrays `lo` and `hi`.")
     data = from_bounds(plain["lo"], plain["hi"], plain.get("mask"))

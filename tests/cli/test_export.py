@@ -17,4 +17,4 @@ def test_export(tmp_path):
     np.testing.assert_allclose(components["component_1"], [2, 20], rtol=0.02)
 
     command = ("export", "model.zarr", "--rows", "model.zarr", "--overwrite")
-    assert "replace the model" in run_givdist(*command, cwd=tmp_path, fails=True).stderr
+    assert "would replace an input" in run_givdist(*command, cwd=tmp_path, fails=True).stderr
