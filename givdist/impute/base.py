@@ -12,8 +12,8 @@ from givdist.data.estimates import check_level
 from givdist.data.matrix import naming_cells
 from givdist.data.notes import cell_counts, data_notes
 from givdist.estimator import Estimator, check_choice, completion, seed_from
-from givdist.impute.cells import Cells, Rows
-from givdist.impute.model import Model, Sample, train_on
+from givdist.impute.cells import RowBounds, RowValues
+from givdist.impute.model import ImputerModel, TrainingSample, train_on
 from givdist.impute.prediction import Fitted
 from givdist.inputs import as_matrix
 from givdist.runtime.executor import Executor, current_executor
@@ -32,11 +32,11 @@ class Imputer(OneToOneFeatureMixin, Estimator):
         data, log, seed = as_matrix(X), self.scale == "log", seed_from(self.random_state, 0)
         self._check_data(data)
 
-        def trainer(cells: Cells, rows: Rows, pool: Executor) -> Fitted:
+        def trainer(cells: RowBounds, rows: RowValues, pool: Executor) -> Fitted:
             return self._train(cells, rows, seed, pool)
 
         with current_executor() as pool, naming_cells(data):
-            sample = Sample.of(data, self._most_rows(), log, seed, pool)
+            sample = TrainingSample.of(data, self._most_rows(), log, seed, pool)
             scaling, columns, fitted = train_on(sample, trainer, log, self.floor, pool)
         rows = sample.block.shape[0]
         on = f"a sample of {rows:,} rows" if rows < data.sizes["row"] else "every row"
@@ -47,7 +47,7 @@ class Imputer(OneToOneFeatureMixin, Estimator):
             *data_notes(data, sample.survey, scaling),
         ]
         self._remember_columns(data)
-        model = Model(scaling, columns, fitted.predictor, self._row_work())
+        model = ImputerModel(scaling, columns, fitted.predictor, self._row_work())
         self._adopt(model, fitted.facts | {"summary": summary})
         return self
 
@@ -63,7 +63,7 @@ class Imputer(OneToOneFeatureMixin, Estimator):
         store gives a DataArray, which is lazy if the data is.
         """
         self._check_fitted()
-        return self._filled(X, as_matrix(X))
+        return self._filled(X, self.read(X))
 
     def complete(self, X: Any, level: float = 0.9) -> xr.Dataset:
         """The Dataset of `value`, `std`, `lower` and `upper`, and on the log scale `mean`.
@@ -73,7 +73,7 @@ class Imputer(OneToOneFeatureMixin, Estimator):
         """
         check_level(level)
         self._check_fitted()
-        return self._complete(as_matrix(X), level)
+        return self._complete(self.read(X), level)
 
     def check_settings(self) -> None:
         check_choice("scale", self.scale, ("linear", "log"))
@@ -81,11 +81,7 @@ class Imputer(OneToOneFeatureMixin, Estimator):
         if not isinstance(self.random_state, np.random.RandomState | np.random.Generator):
             seed_from(self.random_state, 0)
 
-    def summary(self) -> str:
-        self._check_fitted()
-        return "\n".join(self._facts["summary"])
-
-    def _train(self, cells: Cells, rows: Rows, seed: int, pool: Executor) -> Fitted:
+    def _train(self, cells: RowBounds, rows: RowValues, seed: int, pool: Executor) -> Fitted:
         """`rows` are the `cells` with a first estimate in each interval."""
         raise NotImplementedError
 
@@ -102,7 +98,7 @@ class Imputer(OneToOneFeatureMixin, Estimator):
     def _check_data(self, data: xr.Dataset) -> None:
         """Refuse a table that this method cannot take."""
 
-    def _adopt(self, model: Model, facts: dict[str, Any]) -> None:
+    def _adopt(self, model: ImputerModel, facts: dict[str, Any]) -> None:
         self._model, self._facts = model, facts
         self.n_iter_ = facts.get("n_iter", 0)
         self.empty_columns_ = self.columns_[~model.scaling.observed]
@@ -133,4 +129,4 @@ class Imputer(OneToOneFeatureMixin, Estimator):
         return self._model.to_dataset().assign_attrs(facts=self._facts)
 
     def _from_dataset(self, saved: xr.Dataset) -> None:
-        self._adopt(Model.from_dataset(saved), saved.attrs["facts"])
+        self._adopt(ImputerModel.from_dataset(saved), saved.attrs["facts"])

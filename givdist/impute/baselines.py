@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from givdist.impute.cells import Rows
+from givdist.impute.cells import RowValues
 from givdist.impute.factors import most_components
 from givdist.impute.prediction import Calibrated, Fitted, widening
 from givdist.runtime.executor import Executor
@@ -21,19 +21,19 @@ TRIAL_SWEEPS, TRIAL_TOLERANCE = 200, 1e-7
 PATIENCE = 5
 
 # Gives a predictor for each sweep over the rows, at a rank, until they settle within a tolerance.
-Sweeps = Callable[[Rows, int, float], Iterator[Any]]
+Sweeps = Callable[[RowValues, int, float], Iterator[Any]]
 
 
 @dataclass(frozen=True)
 class _Job:
     sweeps: Sweeps
-    rows: Rows
+    rows: RowValues
     hidden: np.ndarray
     early_stopping: bool
 
 
 @dataclass(frozen=True)
-class _Trial:
+class _RankScore:
     rank: int
     sweeps: int
     error: float
@@ -46,14 +46,19 @@ def last_of(sweeps: Iterator[Any], most: int) -> tuple[int, Any]:
 
 
 def train_baseline(
-    sweeps: Sweeps, rows: Rows, rank: int | None, early_stopping: bool, seed: int, pool: Executor
+    sweeps: Sweeps,
+    rows: RowValues,
+    rank: int | None,
+    early_stopping: bool,
+    seed: int,
+    pool: Executor,
 ) -> Fitted:
     job = _Job(sweeps, rows, rows.some_known(seed), early_stopping)
     highest = most_components(rows.values.shape, RANKS[-1])
     ranks = [*(each for each in RANKS if each < highest), highest]
     if rank is not None:
         ranks = [min(rank, *rows.values.shape)]
-    trials: list[_Trial] = []
+    trials: list[_RankScore] = []
     for first in range(0, len(ranks), RANKS_AT_ONCE):
         trials += pool.map(_try, ranks[first : first + RANKS_AT_ONCE], job, "Trying components")
         best = min(trials, key=lambda trial: trial.error)
@@ -64,7 +69,7 @@ def train_baseline(
     return Fitted(Calibrated(method, best.widening), facts)
 
 
-def _try(job: _Job, rank: int) -> _Trial:
+def _try(job: _Job, rank: int) -> _RankScore:
     rest = job.rows.without(job.hidden)
     sweeps = job.sweeps(rest, rank, TRIAL_TOLERANCE)
     stages = enumerate(islice(sweeps, TRIAL_SWEEPS), 1)
@@ -77,9 +82,9 @@ def _try(job: _Job, rank: int) -> _Trial:
         elif count >= best[0] + PATIENCE:
             break
     assert best is not None
-    return _Trial(rank, best[0], best[1], widening(job.rows, best[2], job.hidden))
+    return _RankScore(rank, best[0], best[1], widening(job.rows, best[2], job.hidden))
 
 
-def _finish(job: _Job, trial: _Trial) -> tuple[int, Any]:
+def _finish(job: _Job, trial: _RankScore) -> tuple[int, Any]:
     most = trial.sweeps if job.early_stopping else MOST_SWEEPS
     return last_of(job.sweeps(job.rows, trial.rank, TOLERANCE), most)

@@ -19,27 +19,27 @@ HIDDEN_SHARE = 0.1
 
 
 @dataclass(frozen=True)
-class Rows:
+class RowValues:
     """What a method learns or predicts from: `values` where they are `known`, and 0 elsewhere.
 
-    `spread` is the variance of a value that is only an interval's estimate. A row's key is a hash
+    `variance` is the variance of a value that is only an interval's estimate. A row's key is a hash
     of its cells, by which a model can tell the rows that it saw without keeping them.
     """
 
     values: np.ndarray
     known: np.ndarray
-    spread: np.ndarray
+    variance: np.ndarray
     keys: np.ndarray
 
     def __len__(self) -> int:
         return len(self.keys)
 
     def __getitem__(self, rows: np.ndarray | slice) -> Self:
-        return type(self)(self.values[rows], self.known[rows], self.spread[rows], self.keys[rows])
+        return type(self)(self.values[rows], self.known[rows], self.variance[rows], self.keys[rows])
 
     def without(self, cells: np.ndarray) -> Self:
-        values, spread = np.where(cells, 0, self.values), np.where(cells, 0, self.spread)
-        return type(self)(values, self.known & ~cells, spread, self.keys)
+        values, variance = np.where(cells, 0, self.values), np.where(cells, 0, self.variance)
+        return type(self)(values, self.known & ~cells, variance, self.keys)
 
     def some_known(self, seed: int) -> np.ndarray:
         """A tenth of the known cells, to hide and to judge a method by."""
@@ -47,11 +47,11 @@ class Rows:
         return self.known & (draws < HIDDEN_SHARE)
 
     def squared_errors(self, estimates: np.ndarray) -> np.ndarray:
-        return (estimates - self.values) ** 2 + self.spread
+        return (estimates - self.values) ** 2 + self.variance
 
 
 @dataclass(frozen=True)
-class Cells:
+class RowBounds:
     """Bounds in working units. A gap is `(-inf, inf)`."""
 
     lo: np.ndarray
@@ -91,10 +91,10 @@ class Cells:
     def intervals(self) -> np.ndarray:
         return (self.lo < self.hi) & ~self.gaps
 
-    def exact_rows(self) -> Rows:
+    def exact_rows(self) -> RowValues:
         exact = self.lo == self.hi
         values = np.where(exact, self.lo, 0).clip(-FARTHEST, FARTHEST)
-        return Rows(values, exact, np.zeros_like(values), self.keys)
+        return RowValues(values, exact, np.zeros_like(values), self.keys)
 
 
 def as_block(sample: xr.Dataset) -> Block:

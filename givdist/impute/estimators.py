@@ -10,13 +10,13 @@ from givdist.estimator import check_choice, check_count
 from givdist.impute import tsr
 from givdist.impute.base import Imputer
 from givdist.impute.baselines import RANKS, Sweeps, train_baseline
-from givdist.impute.cells import Cells, Rows
+from givdist.impute.cells import RowBounds, RowValues
+from givdist.impute.ensemble import train_ensemble
 from givdist.impute.factors import MOST_MATRIX_CELLS, pca_sweeps, vbpca_sweeps
-from givdist.impute.model import Model
+from givdist.impute.model import ImputerModel
 from givdist.impute.network import REGULARIZATIONS
 from givdist.impute.paper import train_paper
 from givdist.impute.prediction import Fitted
-from givdist.impute.shared import train_shared
 from givdist.runtime.executor import Executor
 
 MOST_UNITS, MOST_COMPONENTS = 64, 64
@@ -79,11 +79,11 @@ class NeuralImputer(Imputer):
         check_choice("regularization", self.regularization, REGULARIZATIONS)
         check_count("hidden_units", self.hidden_units, MOST_UNITS, or_else="auto")
 
-    def _train(self, cells: Cells, rows: Rows, seed: int, pool: Executor) -> Fitted:
+    def _train(self, cells: RowBounds, rows: RowValues, seed: int, pool: Executor) -> Fitted:
         units = None if self.hidden_units == "auto" else int(self.hidden_units)
         if self.method == "paper":
             return train_paper(cells, rows, units, self.regularization, seed, pool)
-        return train_shared(rows, units, self.regularization, seed, pool)
+        return train_ensemble(rows, units, self.regularization, seed, pool)
 
     def _describe(self, facts: dict[str, Any]) -> str:
         units = f"{facts['hidden_units']} hidden units"
@@ -97,7 +97,7 @@ class NeuralImputer(Imputer):
     def _row_work(self) -> int:
         return 2_000_000 if self.method == "paper" else 10_000
 
-    def _adopt(self, model: Model, facts: dict[str, Any]) -> None:
+    def _adopt(self, model: ImputerModel, facts: dict[str, Any]) -> None:
         super()._adopt(model, facts)
         self.hidden_units_ = facts.get("hidden_units", 0)
 
@@ -127,7 +127,7 @@ class _LinearImputer(Imputer):
     def _rank(self) -> int | None:
         return None if self.n_components == "auto" else int(self.n_components)
 
-    def _train(self, cells: Cells, rows: Rows, seed: int, pool: Executor) -> Fitted:
+    def _train(self, cells: RowBounds, rows: RowValues, seed: int, pool: Executor) -> Fitted:
         early_stopping = bool(self.get_params().get("early_stopping"))
         return train_baseline(self._sweeps, rows, self._rank, early_stopping, seed, pool)
 
@@ -137,7 +137,7 @@ class _LinearImputer(Imputer):
     def _most_rows(self) -> int:
         return MOST_MATRIX_CELLS // 2 // max(self._rank or 0, RANKS[-2]) ** 2
 
-    def _adopt(self, model: Model, facts: dict[str, Any]) -> None:
+    def _adopt(self, model: ImputerModel, facts: dict[str, Any]) -> None:
         super()._adopt(model, facts)
         self.n_components_ = facts.get("n_components", 0)
 

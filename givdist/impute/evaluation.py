@@ -9,8 +9,8 @@ import xarray as xr
 from givdist.data.matrix import from_bounds, naming_cells
 from givdist.errors import InputError
 from givdist.impute.base import Imputer
-from givdist.impute.cells import Cells, standardising
-from givdist.impute.model import Sample
+from givdist.impute.cells import RowBounds, standardising
+from givdist.impute.model import TrainingSample
 from givdist.runtime.executor import current_executor
 
 MOST_ROWS = 3_000
@@ -26,12 +26,12 @@ def evaluate(
     scale and have no floor.
     """
     with current_executor() as pool, naming_cells(data):
-        sample = Sample.of(data, MOST_ROWS, log, seed, pool)
+        sample = TrainingSample.of(data, MOST_ROWS, log, seed, pool)
     scaling, varies = standardising(sample.block, sample.survey, log, None)
     too_few = InputError("The table has too few exact cells to hide any, so nothing can be judged.")
     if not varies.any():
         raise too_few
-    cells = Cells.of(sample.block, scaling, np.flatnonzero(varies))
+    cells = RowBounds.of(sample.block, scaling, np.flatnonzero(varies))
     hidden = cells.exact_rows().some_known(seed)
     hidden &= (~cells.gaps & ~hidden).any(0)
     if not hidden.any():

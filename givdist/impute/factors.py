@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 
-from givdist.impute.cells import Rows
+from givdist.impute.cells import RowValues
 from givdist.impute.prediction import Normals
 from givdist.kernels.solves import inverses
 
@@ -18,24 +18,28 @@ BROAD_SWEEPS = 5
 
 
 @dataclass(frozen=True)
-class Factors:
+class FactorModel:
     """A row is `mean + loadings @ scores + noise`, where the scores are standard normal.
 
-    `doubt` is the variance of each loading, and `noise` that of each column.
+    `noise` is the variance of each column about its fitted value.
     """
 
     mean: np.ndarray
     loadings: np.ndarray
-    doubt: np.ndarray
+    loading_variance: np.ndarray
     noise: np.ndarray
 
-    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
-        moments = _outer(self.loadings) + self.doubt[:, :, None] * np.eye(self.doubt.shape[1])
+    def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
+        moments = _outer(self.loadings) + self.loading_variance[:, :, None] * np.eye(
+            self.loading_variance.shape[1]
+        )
         weights = rows.known / self.noise
         scores, covariance = _posterior(
             _summed(weights, moments), (weights * (rows.values - self.mean)) @ self.loadings, 1.0
         )
-        variance = self.noise + _flat(covariance) @ _flat(moments).T + scores**2 @ self.doubt.T
+        variance = (
+            self.noise + _flat(covariance) @ _flat(moments).T + scores**2 @ self.loading_variance.T
+        )
         return self.mean + scores @ self.loadings.T, variance
 
 
@@ -54,17 +58,17 @@ def principal_axes(centred: np.ndarray, rank: int) -> tuple[np.ndarray, np.ndarr
     return axes, squares / height
 
 
-def pca_sweeps(rows: Rows, rank: int, tolerance: float) -> Iterator[Factors]:
+def pca_sweeps(rows: RowValues, rank: int, tolerance: float) -> Iterator[FactorModel]:
     """Refill the gaps from the SVD, with each singular value `s` shrunk to `(s² - σ²) / s`."""
     filled, gaps = rows.values, ~rows.known
     while True:
         mean = filled.mean(0)
         axes, variances = principal_axes(filled - mean, rank)
         kept, rest = np.split(variances, [axes.shape[1]])
-        noise = max((rest.mean() if len(rest) else 0) + rows.spread.mean(), LEAST_NOISE)
+        noise = max((rest.mean() if len(rest) else 0) + rows.variance.mean(), LEAST_NOISE)
         signal = (kept - noise).clip(0)
         # For a single row, the refilling converges to what this model predicts.
-        yield Factors(mean, axes * np.sqrt(signal), 0 * axes, np.full(len(mean), noise))
+        yield FactorModel(mean, axes * np.sqrt(signal), 0 * axes, np.full(len(mean), noise))
         fitted = mean + ((filled - mean) @ axes * (signal / (signal + noise))) @ axes.T
         last, filled = filled, np.where(gaps, fitted, filled)
         if ((filled - last) ** 2).sum() <= tolerance * gaps.sum():
@@ -72,12 +76,12 @@ def pca_sweeps(rows: Rows, rank: int, tolerance: float) -> Iterator[Factors]:
 
 
 def vbpca_sweeps(
-    rows: Rows,
+    rows: RowValues,
     rank: int,
     tolerance: float,
     noise_by_column: bool = False,
     filled: np.ndarray | None = None,
-) -> Iterator[Factors]:
+) -> Iterator[FactorModel]:
     """Update the posteriors of the scores, the means and the loadings, and then the variances."""
     first = rows if filled is None else replace(rows, values=filled)
     start = next(pca_sweeps(first, rank, tolerance))
@@ -86,32 +90,39 @@ def vbpca_sweeps(
     moments, prior, last = _outer(loadings), np.full(loadings.shape[1], 1e3), 0.0
     for sweep in count():
         weights = known / noise
-        scores, score_doubt = _posterior(
+        scores, score_covariance = _posterior(
             _summed(weights, moments), (weights * (values - mean)) @ loadings, 1.0
         )
         # Moving to centred, white scores changes no fitted value, and saves hundreds of sweeps.
         shift = scores.mean(0)
         mean, scores = mean + loadings @ shift, scores - shift
-        turn = _whitening(scores.T @ scores / len(scores) + score_doubt.mean(0), moments.mean(0))
+        turn = _whitening(
+            scores.T @ scores / len(scores) + score_covariance.mean(0), moments.mean(0)
+        )
         back = np.linalg.inv(turn)
         # From here on, the scores' moments are needed only as sums for each column.
-        scores, score_doubt = scores @ turn.T, turn @ _summed(known.T, score_doubt) @ turn.T
+        scores, score_covariance = (
+            scores @ turn.T,
+            turn @ _summed(known.T, score_covariance) @ turn.T,
+        )
         squares = _summed(known.T, _outer(scores))
         if sweep >= BROAD_SWEEPS:
             prior = np.diag(back.T @ moments.mean(0) @ back) + LEAST_NOISE
-        mean_doubt = noise / (counts + noise)
+        mean_variance = noise / (counts + noise)
         mean = (known * (values - scores @ (loadings @ back).T)).sum(0) / (counts + noise)
-        loadings, doubt = _posterior(
-            (squares + score_doubt) / noise[:, None, None],
+        loadings, covariance = _posterior(
+            (squares + score_covariance) / noise[:, None, None],
             (weights * (values - mean)).T @ scores,
             1 / prior,
         )
-        moments, fitted = _outer(loadings) + doubt, mean + scores @ loadings.T
-        unsure = (score_doubt * moments + squares * doubt).sum((1, 2)) + counts * mean_doubt
+        moments, fitted = _outer(loadings) + covariance, mean + scores @ loadings.T
+        unsure = (score_covariance * moments + squares * covariance).sum(
+            (1, 2)
+        ) + counts * mean_variance
         misfit = (known * rows.squared_errors(fitted)).sum(0) + unsure
         pooled = max(misfit.sum() / max(counts.sum(), 1), LEAST_NOISE)
         noise = (misfit + pooled) / (counts + 1) if noise_by_column else np.full(len(mean), pooled)
-        yield Factors(mean, loadings, np.einsum("jkk->jk", doubt).copy(), noise)
+        yield FactorModel(mean, loadings, np.einsum("jkk->jk", covariance).copy(), noise)
         # Against the noise, since spectra are fitted to a ten-thousandth of their spread.
         if sweep > BROAD_SWEEPS and ((fitted - last) ** 2).mean() <= tolerance * pooled:
             return

@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from givdist.impute.cells import Rows
+from givdist.impute.cells import RowValues
 from givdist.impute.prediction import Normals
 from givdist.kernels.lanes import LANES, aligned
 from givdist.kernels.mixtures import condition_mixtures
@@ -54,13 +54,13 @@ class Mixtures:
         edges = np.cumsum(np.concatenate([[0], *(np.diff(s.edges) for s in sets)]))
         return cls(means, precisions, log_weights, edges)
 
-    def opinions(self, rows: Rows) -> Normals:
+    def opinions(self, rows: RowValues) -> Normals:
         """Each mixture's mean and variance for every cell that is not known."""
         moments = np.zeros((2, len(self.edges) - 1, *rows.values.shape))
         self._condition(rows, moments, np.zeros((0, 0, LANES)))
         return moments[0], moments[1] - moments[0] ** 2
 
-    def statistics(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+    def statistics(self, rows: RowValues) -> tuple[np.ndarray, np.ndarray]:
         """For each component: its share of the rows, and its sum of `(x - mean, 1)` squared."""
         groups, width, _ = self.means.shape
         sums = aligned(groups, packed_size(width + 1) + 1, LANES)
@@ -68,8 +68,8 @@ class Mixtures:
         sums = sums.transpose(0, 2, 1).reshape(groups * LANES, -1)[: self.edges[-1]]
         return sums[:, -1], sums[:, unpacking(width + 1)]
 
-    def _condition(self, rows: Rows, moments: np.ndarray, sums: np.ndarray) -> None:
-        cells = tuple(map(usable, (rows.values, rows.known, rows.spread)))
+    def _condition(self, rows: RowValues, moments: np.ndarray, sums: np.ndarray) -> None:
+        cells = tuple(map(usable, (rows.values, rows.known, rows.variance)))
         own = (self.means, self.precisions, self.log_weights.ravel(), self.edges)
         condition_mixtures(cells, tuple(map(usable, own)), FREEDOM, moments, sums)
 
@@ -83,7 +83,7 @@ def mixture_sizes(height: int, width: int) -> list[tuple[int, ...]]:
     return [first, (128,) if height >= 40 * width + 300 else (6, 26)]
 
 
-def fit_mixtures(rows: Rows, sizes: tuple[int, ...], rng: np.random.Generator) -> Mixtures:
+def fit_mixtures(rows: RowValues, sizes: tuple[int, ...], rng: np.random.Generator) -> Mixtures:
     height, width = rows.values.shape
     state = (np.zeros((1, width)), np.eye(width)[None], np.ones(1))
     edges = np.arange(2)
@@ -104,7 +104,11 @@ def fit_mixtures(rows: Rows, sizes: tuple[int, ...], rng: np.random.Generator) -
 
 
 def _improve(
-    rows: Rows, means: np.ndarray, covariances: np.ndarray, counts: np.ndarray, edges: np.ndarray
+    rows: RowValues,
+    means: np.ndarray,
+    covariances: np.ndarray,
+    counts: np.ndarray,
+    edges: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One sweep of EM."""
     counts, sums = Mixtures.of(means, covariances, counts, edges).statistics(rows)

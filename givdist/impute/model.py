@@ -13,7 +13,7 @@ from givdist.data.matrix import shape_of
 from givdist.data.scaling import Scaling
 from givdist.data.survey import Survey
 from givdist.impute.baselines import last_of
-from givdist.impute.cells import Cells, Rows, as_block, standardising
+from givdist.impute.cells import RowBounds, RowValues, as_block, standardising
 from givdist.impute.factors import most_components, vbpca_sweeps
 from givdist.impute.prediction import Fitted, Marginal, estimate_intervals, predict_cells
 from givdist.impute.saving import pack, unpack
@@ -33,11 +33,11 @@ TASKS_PER_THREAD, TASK_WORK = 6, 2**23
 # The model that gives intervals their first estimates.
 STARTING_RANK, STARTING_ROUNDS, STARTING_SWEEPS = 8, 12, 4
 
-Trainer = Callable[[Cells, Rows, Executor], Fitted]
+Trainer = Callable[[RowBounds, RowValues, Executor], Fitted]
 
 
 @dataclass(frozen=True)
-class Model:
+class ImputerModel:
     """`predictor` works on the `columns` that vary. The others are taken at their means.
 
     `row_work` is about how many cells could be read in the time that a row takes to predict.
@@ -77,7 +77,7 @@ class Model:
 
 
 @dataclass(frozen=True)
-class Sample:
+class TrainingSample:
     """A bounded sample of a table's rows, and a survey of all of them."""
 
     block: Block
@@ -95,14 +95,14 @@ class Sample:
 
 
 def train_on(
-    sample: Sample, trainer: Trainer, log: bool, floor: str | None, pool: Executor
+    sample: TrainingSample, trainer: Trainer, log: bool, floor: str | None, pool: Executor
 ) -> tuple[Scaling, np.ndarray, Fitted]:
     """The scaling, the columns that vary, and the method that was trained on those."""
     scaling, varies = standardising(sample.block, sample.survey, log, floor)
     columns = np.flatnonzero(varies)
     if not len(columns):
         return scaling, columns, Fitted(Marginal(np.zeros(0), np.zeros(0)), {})
-    cells = Cells.of(sample.block, scaling, columns)
+    cells = RowBounds.of(sample.block, scaling, columns)
     cells = cells[np.flatnonzero(~cells.gaps.all(1))]
     rows = cells.exact_rows()
     if cells.intervals.any():
@@ -112,7 +112,7 @@ def train_on(
     return scaling, columns, trainer(cells, rows, pool)
 
 
-def _start_intervals(_: None, cells: Cells) -> Rows:
+def _start_intervals(_: None, cells: RowBounds) -> RowValues:
     """Estimates of the intervals to train on, so that no column is learned from its exact cells
     alone. They come from each column by itself, and then from a low-rank model of all of them.
     """
@@ -127,7 +127,7 @@ def _start_intervals(_: None, cells: Cells) -> Rows:
     return rows
 
 
-def _predict_block(model: Model, block: Block) -> np.ndarray:
+def _predict_block(model: ImputerModel, block: Block) -> np.ndarray:
     """For each row, the means of its cells and then their standard deviations."""
     height, width = block.shape
     mean, std = np.zeros((height, width)), np.ones((height, width))
@@ -138,7 +138,9 @@ def _predict_block(model: Model, block: Block) -> np.ndarray:
         band = block.band(part)
         # A sparse block need not have every column of the fit. Those that it lacks are gaps.
         band = replace(band, shape=(band.shape[0], fitted_width))
-        normals = predict_cells(model.predictor, Cells.of(band, model.scaling, model.columns))[1]
+        normals = predict_cells(model.predictor, RowBounds.of(band, model.scaling, model.columns))[
+            1
+        ]
         mean[part, model.columns[listed]] = normals[0][:, listed]
         std[part, model.columns[listed]] = np.sqrt(normals[1][:, listed])
     return np.hstack([mean, std])

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from givdist.impute.cells import Cells, Rows
+from givdist.impute.cells import RowBounds, RowValues
 from givdist.impute.factors import principal_axes
 from givdist.impute.network import train
 from givdist.impute.prediction import (
@@ -40,7 +40,7 @@ class RowNetworks:
     regularization: str
     seed: int
 
-    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+    def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
         mean, variance = np.zeros((2, *wanted.shape))
         for n, outputs in enumerate(wanted):
             found = self._predict_row(rows.values[n], rows.known[n], outputs, int(rows.keys[n]))
@@ -79,7 +79,12 @@ def _compression(centred: np.ndarray, most: int) -> np.ndarray:
 
 
 def train_paper(
-    cells: Cells, rows: Rows, units: int | None, regularization: str, seed: int, pool: Executor
+    cells: RowBounds,
+    rows: RowValues,
+    units: int | None,
+    regularization: str,
+    seed: int,
+    pool: Executor,
 ) -> Fitted:
     """Sweep until the estimates settle. Gaps start at their column's mean.
 
@@ -110,12 +115,12 @@ def _batches(rows: np.ndarray) -> list[np.ndarray]:
     return [rows[part] for part in cut(len(rows), ROWS_PER_TASK)]
 
 
-def _refill(networks: RowNetworks, cells: Cells) -> np.ndarray:
+def _refill(networks: RowNetworks, cells: RowBounds) -> np.ndarray:
     rows, (mean, _) = predict_cells(networks, cells)
     return np.where(rows.known, rows.values, mean)
 
 
-def _calibrate(networks: RowNetworks, rows: Rows, seed: int, pool: Executor) -> np.ndarray:
+def _calibrate(networks: RowNetworks, rows: RowValues, seed: int, pool: Executor) -> np.ndarray:
     hidden = rows.some_known(seed)
     some = np.flatnonzero(hidden.any(1))
     some = some[np.argsort(uniform(seed, some))[:CALIBRATION_ROWS]]
@@ -125,6 +130,6 @@ def _calibrate(networks: RowNetworks, rows: Rows, seed: int, pool: Executor) -> 
     return widening(rows[some], (mean, variance), hidden[some])
 
 
-def _predict_hidden(networks: RowNetworks, task: tuple[Rows, np.ndarray]) -> Normals:
+def _predict_hidden(networks: RowNetworks, task: tuple[RowValues, np.ndarray]) -> Normals:
     rows, hidden = task
     return networks.predict(rows.without(hidden), hidden, withheld=True)

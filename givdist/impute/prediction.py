@@ -6,7 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import special
 
-from givdist.impute.cells import FARTHEST, Cells, Rows
+from givdist.impute.cells import FARTHEST, RowBounds, RowValues
 from givdist.kernels.moments import truncated_moments
 
 # A row's intervals take turns to be missing, in at most this many groups, so its cost is bounded.
@@ -21,7 +21,7 @@ Normals = tuple[np.ndarray, np.ndarray]
 
 
 class Predictor(Protocol):
-    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+    def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
         """Normals for the `wanted` cells, none of which is known. Other entries mean nothing.
 
         `withheld` says that those cells may have been training targets, so that whatever was
@@ -37,12 +37,12 @@ class Marginal:
     variance: np.ndarray
 
     @classmethod
-    def of(cls, rows: Rows) -> "Marginal":
+    def of(cls, rows: RowValues) -> "Marginal":
         counts = rows.known.sum(0)
         mean = rows.values.sum(0) / counts.clip(1)
         return cls(mean, ((rows.squared_errors(mean) * rows.known).sum(0) + 1) / (counts + 1))
 
-    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+    def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
         zeros = np.zeros(wanted.shape)
         return zeros + self.mean, zeros + self.variance
 
@@ -54,7 +54,7 @@ class Calibrated:
     method: Any
     widening: np.ndarray
 
-    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+    def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
         mean, variance = self.method.predict(rows, wanted, withheld)
         return mean, variance * self.widening**2
 
@@ -67,7 +67,7 @@ class Fitted:
     facts: dict[str, Any]
 
 
-def estimate_intervals(predictor: Predictor, cells: Cells) -> tuple[Rows, Normals]:
+def estimate_intervals(predictor: Predictor, cells: RowBounds) -> tuple[RowValues, Normals]:
     """The rows with each interval at its estimate, and the normals that those were cut from.
 
     An interval is predicted as if it were missing, and its estimate is the mean of that normal
@@ -83,14 +83,14 @@ def estimate_intervals(predictor: Predictor, cells: Cells) -> tuple[Rows, Normal
                 break
             found = predictor.predict(rows[some].without(now[some]), now[some], withheld=True)
             mean[now], variance[now] = found[0][now[some]], found[1][now[some]].clip(LEAST_VARIANCE)
-            estimate, rows.spread[now], _ = truncated_moments(
+            estimate, rows.variance[now], _ = truncated_moments(
                 mean[now], np.sqrt(variance[now]), cells.lo[now], cells.hi[now]
             )
             rows.values[now], rows.known[now] = estimate.clip(-FARTHEST, FARTHEST), True
     return rows, (mean, variance)
 
 
-def predict_cells(predictor: Predictor, cells: Cells) -> tuple[Rows, Normals]:
+def predict_cells(predictor: Predictor, cells: RowBounds) -> tuple[RowValues, Normals]:
     """As `estimate_intervals`, and with a normal for every gap too."""
     rows, (mean, variance) = estimate_intervals(predictor, cells)
     gaps = ~rows.known
@@ -100,7 +100,7 @@ def predict_cells(predictor: Predictor, cells: Cells) -> tuple[Rows, Normals]:
     return rows, (mean, variance)
 
 
-def widening(rows: Rows, predicted: Normals, judged: np.ndarray) -> np.ndarray:
+def widening(rows: RowValues, predicted: Normals, judged: np.ndarray) -> np.ndarray:
     """By column, the factor on standard deviations that makes 90% ranges hold 90% of the cells.
 
     The `judged` cells must have been `predicted` without being seen.

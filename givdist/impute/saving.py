@@ -7,25 +7,29 @@ from typing import Any
 import numpy as np
 
 from givdist.errors import StoreError
-from givdist.impute.factors import Factors
+from givdist.impute.ensemble import Ensemble, LowRank, Member
+from givdist.impute.factors import FactorModel
 from givdist.impute.mixtures import Mixtures
 from givdist.impute.paper import RowNetworks
 from givdist.impute.prediction import Calibrated, Marginal
-from givdist.impute.shared import LowRank, Member, SharedNetworks
 from givdist.impute.tsr import TrimmedScores
 
-# The only classes that a saved model can name.
-_PARTS = (
-    Calibrated,
-    Factors,
-    LowRank,
-    Marginal,
-    Member,
-    Mixtures,
-    RowNetworks,
-    SharedNetworks,
-    TrimmedScores,
-)
+# The only classes that a saved model can hold, by their stored names, which never change.
+PARTS: dict[str, type] = {
+    "Calibrated": Calibrated,
+    "Factors": FactorModel,
+    "LowRank": LowRank,
+    "Marginal": Marginal,
+    "Member": Member,
+    "Mixtures": Mixtures,
+    "RowNetworks": RowNetworks,
+    "SharedNetworks": Ensemble,
+    "TrimmedScores": TrimmedScores,
+}
+_STORED_PARTS = {part: name for name, part in PARTS.items()}
+# Fields are stored under their own names, but for these.
+_STORED_FIELDS = {"loading_variance": "doubt"}
+_FIELDS = {stored: name for name, stored in _STORED_FIELDS.items()}
 
 
 def pack(value: Any, name: str, arrays: dict[str, Any]) -> Any:
@@ -36,9 +40,9 @@ def pack(value: Any, name: str, arrays: dict[str, Any]) -> Any:
     if isinstance(value, tuple):
         return [pack(item, f"{name}_{n}", arrays) for n, item in enumerate(value)]
     if is_dataclass(value):
-        names = [field.name for field in fields(value)]
-        packed = {each: pack(getattr(value, each), f"{name}_{each}", arrays) for each in names}
-        return {"part": type(value).__name__, "fields": packed}
+        own = {_STORED_FIELDS.get(f.name, f.name): getattr(value, f.name) for f in fields(value)}
+        packed = {each: pack(item, f"{name}_{each}", arrays) for each, item in own.items()}
+        return {"part": _STORED_PARTS[type(value)], "fields": packed}
     return value
 
 
@@ -49,9 +53,9 @@ def unpack(layout: Any, stored: Mapping[str, Any]) -> Any:
         return layout
     if "array" in layout:
         return stored[layout["array"]][...].reshape(layout["shape"])
-    for part in _PARTS:
-        if part.__name__ == layout["part"]:
-            return part(**{name: unpack(item, stored) for name, item in layout["fields"].items()})
-    raise StoreError(
-        f"The model has a part called {layout['part']!r}, which needs a newer givdist."
-    )
+    if layout["part"] not in PARTS:
+        raise StoreError(
+            f"The model has a part called {layout['part']!r}, which needs a newer givdist."
+        )
+    own = {_FIELDS.get(name, name): unpack(item, stored) for name, item in layout["fields"].items()}
+    return PARTS[layout["part"]](**own)

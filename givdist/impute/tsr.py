@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from givdist.impute.cells import Rows
+from givdist.impute.cells import RowValues
 from givdist.impute.factors import LEAST_NOISE, principal_axes
 from givdist.impute.prediction import Normals
 from givdist.kernels.solves import inverses
@@ -25,17 +25,17 @@ class TrimmedScores:
     covariance: np.ndarray
     axes: np.ndarray
 
-    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+    def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
         mean, variance = np.empty((2, *wanted.shape))
         for part, fill, cross, inverse in self._regressions(rows):
             mean[part] = fill
             variance[part] = np.diag(self.covariance) - (inverse @ cross * cross).sum(1)
         return mean, variance
 
-    def means(self, rows: Rows) -> np.ndarray:
+    def means(self, rows: RowValues) -> np.ndarray:
         return np.vstack([fill for _, fill, _, _ in self._regressions(rows)])
 
-    def _regressions(self, rows: Rows) -> Iterator[tuple[slice, Any, Any, Any]]:
+    def _regressions(self, rows: RowValues) -> Iterator[tuple[slice, Any, Any, Any]]:
         """For some rows at a time: their fill, `Lᵀ S`, and the inverse of `Lᵀ S L`."""
         width, rank = self.axes.shape
         axes = np.ascontiguousarray(self.axes.T)
@@ -51,14 +51,14 @@ class TrimmedScores:
             yield part, self.mean + (scores.transpose(0, 2, 1) @ cross)[:, 0], cross, inverse
 
 
-def tsr_sweeps(rows: Rows, rank: int, tolerance: float) -> Iterator[TrimmedScores]:
+def tsr_sweeps(rows: RowValues, rank: int, tolerance: float) -> Iterator[TrimmedScores]:
     """Refill the gaps from the covariance and the principal axes of the filled table."""
     filled, some = rows.values.copy(), np.flatnonzero(~rows.known.all(1))
     incomplete, gaps = rows[some], ~rows.known
     while True:
         mean = filled.mean(0)
         centred = filled - mean
-        covariance = centred.T @ centred / len(rows) + np.diag(rows.spread.mean(0))
+        covariance = centred.T @ centred / len(rows) + np.diag(rows.variance.mean(0))
         model = TrimmedScores(mean, covariance, principal_axes(centred, rank)[0])
         yield model
         if not len(some):

@@ -9,7 +9,7 @@ from scipy import optimize, stats
 
 import givdist
 from benchmarks import imputation, workloads
-from givdist.impute.cells import Rows
+from givdist.impute.cells import RowValues
 from givdist.impute.mixtures import FREEDOM, Mixtures
 from givdist.impute.network import REGULARIZATIONS, Network, train
 
@@ -48,7 +48,7 @@ def test_a_mixture_is_conditioned_as_scipy_would():
     means, roots = rng.normal(size=(3, 5)), rng.normal(size=(3, 5, 9))
     shapes, counts = roots @ roots.transpose(0, 2, 1), np.array([1.0, 2, 5])
     row, known = rng.normal(size=5), np.array([True, False, True, False, True])
-    rows = Rows((row * known)[None], known[None], np.zeros((1, 5)), np.zeros(1))
+    rows = RowValues((row * known)[None], known[None], np.zeros((1, 5)), np.zeros(1))
     found = Mixtures.of(means, shapes, counts, np.array([0, 3])).opinions(rows)[0][0, 0]
     shares, fills = [], []
     for mean, shape, count in zip(means, shapes, counts, strict=True):

@@ -1,6 +1,6 @@
 """The default method: leave-one-out networks whose training is shared between rows.
 
-Rows fall into folds by their keys, and each fold has a member that never saw its rows. A member
+RowValues fall into folds by their keys, and each fold has a member that never saw its rows. A member
 fills a row from its first stage, which gives a few opinions of each gap. A network for each column
 then corrects the linear opinion, and the opinions are blended by their left-out errors.
 """
@@ -13,8 +13,8 @@ import numpy as np
 from scipy import linalg, optimize
 
 from givdist.impute.baselines import last_of
-from givdist.impute.cells import Rows
-from givdist.impute.factors import Factors, most_components, principal_axes, vbpca_sweeps
+from givdist.impute.cells import RowValues
+from givdist.impute.factors import FactorModel, most_components, principal_axes, vbpca_sweeps
 from givdist.impute.mixtures import Mixtures, fit_mixtures, mixture_sizes
 from givdist.impute.network import Network, train
 from givdist.impute.prediction import Calibrated, Fitted, Normals, widening
@@ -42,10 +42,10 @@ BLEND_RIDGE = 0.03
 class LowRank:
     """The first stage of a wide table, which has one opinion."""
 
-    factors: Factors
+    factors: FactorModel
 
     @classmethod
-    def of(cls, rows: Rows) -> "LowRank":
+    def of(cls, rows: RowValues) -> "LowRank":
         """VBPCA, started afresh from each better fill.
 
         A rough fill looks like noise, and components that are lost under it never come back.
@@ -57,7 +57,7 @@ class LowRank:
             filled = np.where(rows.known, rows.values, stage.opinions(rows)[0][0])
         return stage
 
-    def opinions(self, rows: Rows) -> Normals:
+    def opinions(self, rows: RowValues) -> Normals:
         mean, variance = self.factors.predict(rows, ~rows.known, withheld=False)
         return mean[None], variance[None]
 
@@ -71,7 +71,7 @@ class Member:
 
 
 @dataclass(frozen=True)
-class SharedNetworks:
+class Ensemble:
     """`blend` is by opinion and column, with the networks' last."""
 
     members: tuple[Member, ...]
@@ -80,13 +80,13 @@ class SharedNetworks:
     blend: np.ndarray
     seed: int
 
-    def predict(self, rows: Rows, wanted: np.ndarray, withheld: bool) -> Normals:
+    def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
         mean, variance = np.zeros((2, *wanted.shape))
         folds = _folds(rows, self.seed)
         for fold, member in enumerate(self.members):
             some = np.flatnonzero(folds == fold) if withheld else np.arange(len(rows))
             at, columns = np.nonzero(wanted[some])
-            views = _Views.of(member.stage, rows[some], self.axes, at, columns)
+            views = _Opinions.of(member.stage, rows[some], self.axes, at, columns)
             corrections = np.zeros(len(at))
             for j in np.intersect1d(columns, np.flatnonzero(self.blend[-1])):
                 own = columns == j
@@ -99,7 +99,7 @@ class SharedNetworks:
 
 
 @dataclass(frozen=True)
-class _Views:
+class _Opinions:
     """What a first stage makes of some unknown cells, which run along the last axis."""
 
     means: np.ndarray
@@ -108,14 +108,14 @@ class _Views:
 
     @classmethod
     def of(
-        cls, stage: Any, rows: Rows, axes: np.ndarray, at: np.ndarray, columns: np.ndarray
-    ) -> "_Views":
+        cls, stage: Any, rows: RowValues, axes: np.ndarray, at: np.ndarray, columns: np.ndarray
+    ) -> "_Opinions":
         means, variances = stage.opinions(rows)
         scores = np.where(rows.known, rows.values, means.mean(0)) @ axes
         return cls(means[:, at, columns], variances[:, at, columns], scores[at].T)
 
     @classmethod
-    def joined(cls, parts: Sequence["_Views"]) -> "_Views":
+    def joined(cls, parts: Sequence["_Opinions"]) -> "_Opinions":
         return cls(*(np.hstack([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
     def inputs(self, cells: np.ndarray) -> np.ndarray:
@@ -133,15 +133,15 @@ class _Views:
 
 @dataclass(frozen=True)
 class _Job:
-    rows: Rows
+    rows: RowValues
     axes: np.ndarray
     units: int
     regularization: str
     seed: int
 
 
-def train_shared(
-    rows: Rows, units: int | None, regularization: str, seed: int, pool: Executor
+def train_ensemble(
+    rows: RowValues, units: int | None, regularization: str, seed: int, pool: Executor
 ) -> Fitted:
     width = rows.values.shape[1]
     axes = _input_axes(rows)
@@ -153,7 +153,7 @@ def train_shared(
     halves = [(stage, fold, half) for fold, stage in enumerate(stages) for half in range(2)]
     places, parts = zip(*pool.map(_left_out, halves, job, "Trying the first stage"), strict=True)
     at, columns = np.hstack(places)
-    views = _Views.joined(parts)
+    views = _Opinions.joined(parts)
     targets, folds = rows.values[at, columns], _folds(rows, seed)[at]
     by_column = np.split(np.argsort(columns, kind="stable"), np.cumsum(rows.known.sum(0))[:-1])
 
@@ -175,16 +175,16 @@ def train_shared(
     mean, variance = np.zeros((2, *rows.values.shape))
     mean[at, columns], variance[at, columns] = views.blended(corrections, blend[:, columns])
     members = tuple(Member(*pair) for pair in zip(stages, weights, strict=True))
-    method = SharedNetworks(members, axes, units, blend, seed)
+    method = Ensemble(members, axes, units, blend, seed)
     facts = {"hidden_units": units, "n_iter": 1}
     return Fitted(Calibrated(method, widening(rows, (mean, variance), rows.known)), facts)
 
 
-def _folds(rows: Rows, seed: int) -> np.ndarray:
+def _folds(rows: RowValues, seed: int) -> np.ndarray:
     return (uniform(seed, rows.keys, -1) * FOLDS).astype(int)
 
 
-def _input_axes(rows: Rows) -> np.ndarray:
+def _input_axes(rows: RowValues) -> np.ndarray:
     if rows.values.shape[1] <= MOST_AXES:
         return np.eye(rows.values.shape[1])
     axes, variances = principal_axes(rows.values, MOST_AXES)
@@ -210,7 +210,7 @@ def _first_stage(job: _Job, task: tuple[int, tuple[int, ...]]) -> Any:
     return fit_mixtures(rest, sizes, np.random.default_rng([job.seed, fold, *sizes]))
 
 
-def _left_out(job: _Job, task: tuple[Any, int, int]) -> tuple[np.ndarray, _Views]:
+def _left_out(job: _Job, task: tuple[Any, int, int]) -> tuple[np.ndarray, _Opinions]:
     """For half of a fold's rows, each known cell as predicted from the rest of its row."""
     stage, fold, half = task
     some = np.flatnonzero(_folds(job.rows, job.seed) == fold)[half::2]
@@ -219,9 +219,9 @@ def _left_out(job: _Job, task: tuple[Any, int, int]) -> tuple[np.ndarray, _Views
     for turn in range(min(HIDING_TURNS, width)):
         hidden = own.known & (np.arange(width) % HIDING_TURNS == turn)
         at, columns = np.nonzero(hidden)
-        parts.append(_Views.of(stage, own.without(hidden), job.axes, at, columns))
+        parts.append(_Opinions.of(stage, own.without(hidden), job.axes, at, columns))
         places.append([some[at], columns])
-    return np.hstack(places), _Views.joined(parts)
+    return np.hstack(places), _Opinions.joined(parts)
 
 
 def _train_column(
