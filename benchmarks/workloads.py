@@ -110,14 +110,16 @@ def ratings(share, seed):
     return Case(_censor_rows(rng, values, train, share, 3.0), values, ~np.isnan(values) & ~train)
 
 
+def soil_table(path: Path):
+    """USGS topsoil chemistry: the columns that are nearly all numbers, and their whole rows."""
+    table = pd.read_csv(path, dtype=str).loc[:, "top5_ag":"top5_zn"]
+    table = table.apply(pd.to_numeric, errors="coerce")
+    return table.loc[:, table.notna().mean() >= 0.98].dropna()
+
+
 def soil(path: Path):
-    """USGS topsoil chemistry, with every other column's limit raised to its 30th percentile."""
-    table = (
-        pd.read_csv(path, dtype=str)
-        .loc[:, "top5_ag":"top5_zn"]
-        .apply(pd.to_numeric, errors="coerce")
-    )
-    table = table.loc[:, table.notna().mean() >= 0.98].dropna()
+    """That table, with every other column's limit raised to its 30th percentile."""
+    table = soil_table(path)
     values = table.to_numpy()
     limits = np.percentile(values, 30, axis=0)
     hidden = (values < limits) & (np.arange(values.shape[1]) % 2 == 0)

@@ -3,12 +3,12 @@
 import os
 from typing import Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
 from scipy import sparse
 
-from givdist.data.matrix import BOUNDS, DIMS, check_not_empty, from_bounds, shape_of
+from givdist.data.fields import FIELDS, fields_of
+from givdist.data.matrix import DIMS, check_not_empty, from_bounds, shape_of
 from givdist.data.sparse import is_sparse
 from givdist.errors import InputError
 from givdist.parsing.frames import as_pandas
@@ -54,9 +54,9 @@ def _conformed(data: xr.Dataset) -> xr.Dataset:
             "column. givdist.from_bounds makes one."
         )
     check_not_empty(shape_of(data))
-    if all(name in data and data[name].dims == DIMS for name in BOUNDS):
-        types = tuple(data[name].dtype for name in BOUNDS)
-        if types in ((np.float32, np.float32, bool), (np.float64, np.float64, bool)):
+    if all(name in data and data[name].dims == DIMS for name in fields_of(data)):
+        types = {data[name].dtype.name for name in fields_of(data) if name != "mask"}
+        if data["mask"].dtype == bool and types in ({"float32"}, {"float64"}):
             return data
-    plain = from_bounds(data["lo"], data["hi"], data.get("mask"))
+    plain = from_bounds(**{name: data.get(name) for name in FIELDS})
     return plain.assign_coords(data.coords).assign_attrs(data.attrs)

@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from givdist.data.fields import FIELDS
 from givdist.errors import InputError
 
 
@@ -40,14 +41,26 @@ class Block:
     mask: np.ndarray
     starts: np.ndarray
     columns: np.ndarray | None = None
+    sigma: np.ndarray | None = None
 
     @classmethod
     def dense(
-        cls, lo: np.ndarray, hi: np.ndarray, mask: np.ndarray, origin: tuple[int, int] = (0, 0)
+        cls,
+        lo: np.ndarray,
+        hi: np.ndarray,
+        mask: np.ndarray,
+        origin: tuple[int, int] = (0, 0),
+        sigma: np.ndarray | None = None,
     ) -> Self:
         height, width = lo.shape
         starts = np.arange(height + 1) * width
-        return cls((height, width), origin, lo.ravel(), hi.ravel(), mask.ravel(), starts)
+        sigma = None if sigma is None else sigma.ravel()
+        return cls(lo.shape, origin, lo.ravel(), hi.ravel(), mask.ravel(), starts, None, sigma)
+
+    @property
+    def fields(self) -> dict[str, np.ndarray]:
+        """The cell variables that the block has, by name."""
+        return {name: own for name in FIELDS if (own := getattr(self, name)) is not None}
 
     @property
     def arrays(self) -> tuple[np.ndarray | None, ...]:
@@ -57,7 +70,7 @@ class Block:
 
     def __sizeof__(self) -> int:
         """Dask places and spills results by their size."""
-        return sum(array.nbytes for array in self.arrays if array is not None)
+        return sum(array.nbytes for array in (*self.arrays, self.sigma) if array is not None)
 
     def positions(self) -> tuple[np.ndarray, np.ndarray]:
         """The row and column, within the block, of each listed cell."""
@@ -84,11 +97,11 @@ class Block:
 
     def with_zeros(self) -> Self:
         """A sparse block as a dense one, in which a cell that is not listed is an exact zero."""
-        lo, hi = np.zeros((2, *self.shape), self.lo.dtype)
-        mask = np.ones(self.shape, bool)
-        where = self.positions()
-        lo[where], hi[where], mask[where] = self.lo, self.hi, self.mask
-        return self.dense(lo, hi, mask, self.origin)
+        unlisted, where, dense = {"mask": True, "sigma": np.nan}, self.positions(), {}
+        for name, listed in self.fields.items():
+            dense[name] = np.full(self.shape, unlisted.get(name, 0), listed.dtype)
+            dense[name][where] = listed
+        return self.dense(origin=self.origin, **dense)
 
     def take_rows(self, rows: np.ndarray) -> Self:
         """A block of those rows alone."""
@@ -118,8 +131,8 @@ class Block:
         starts: np.ndarray,
         columns: np.ndarray | None,
     ) -> Self:
-        lo, hi, mask = self.lo[cells], self.hi[cells], self.mask[cells]
-        return type(self)(shape, self.origin, lo, hi, mask, starts, columns)
+        fields = {name: values[cells] for name, values in self.fields.items()}
+        return type(self)(shape, self.origin, starts=starts, columns=columns, **fields)
 
     def refuse(self, bad: np.ndarray, problem: str) -> None:
         """Raise for the first observed cell that is `bad`. `{cell}` stands for its text."""
@@ -138,6 +151,12 @@ class Block:
     def check(self) -> Self:
         """Refuse the first observed cell that is neither a number nor an interval."""
         lo, hi = self.lo, self.hi
+        if self.sigma is not None:
+            self.refuse(
+                self.sigma <= 0,
+                "the uncertainty of {cell} is zero or negative. Give a positive one, or a blank "
+                "if it is unknown.",
+            )
         if (((lo <= hi) & (lo < np.inf) & (hi > -np.inf)) >= self.mask).all():
             return self
         self.refuse(

@@ -53,8 +53,10 @@ def _band(block: Block, mean: np.ndarray, std: np.ndarray, own: Scaling, level: 
     known = {name: np.zeros_like(lo) if name == "std" else lo.copy() for name in out}
     wide = np.flatnonzero(lo < hi)
     cells = where[wide]
-    floor = np.tile(own.floor, block.shape[0])[cells]
-    found = _intervals(mean.take(cells), std.take(cells), lo[wide], hi[wide], floor, own.log, level)
+    homes = own[cells % block.shape[1]]
+    if block.sigma is not None:
+        _add_uncertainty(known, block.sigma[listed], own[where % block.shape[1]], level)
+    found = _intervals(mean.take(cells), std.take(cells), lo[wide], hi[wide], homes, level)
     for name in known:
         known[name][wide] = found[name]
     if block.columns is not None:
@@ -64,14 +66,24 @@ def _band(block: Block, mean: np.ndarray, std: np.ndarray, own: Scaling, level: 
     return out
 
 
+def _add_uncertainty(known: Estimates, sigma: np.ndarray, own: Scaling, level: float) -> None:
+    """An exact cell keeps its value, and has the range of its measurement."""
+    value, sigma = known["value"], np.where(np.isfinite(sigma), sigma, 0)
+    floor, ceiling = (np.exp(end) if own.log else end for end in (own.floor, own.ceiling))
+    reach = special.ndtri((1 + level) / 2) * sigma
+    known["std"][:] = sigma
+    known["lower"][:] = np.maximum(value - reach, np.minimum(floor, value))
+    known["upper"][:] = np.minimum(value + reach, np.maximum(ceiling, value))
+
+
 def _gaps(mean: np.ndarray, std: np.ndarray, own: Scaling, level: float) -> Estimates:
     mean = mean + np.where(own.observed, 0, np.nan)
     std = std + 0 * mean
     reach = special.ndtri((1 + level) / 2) * std
     out = {"value": mean, "lower": mean - reach, "upper": mean + reach}
-    out = {name: np.maximum(values, own.floor) for name, values in out.items()}
+    out = {name: np.clip(values, own.floor, own.ceiling) for name, values in out.items()}
     if own.log:
-        return _from_logs(out, mean + std**2 / 2, std**2)
+        return _from_logs(out, np.clip(mean + std**2 / 2, own.floor, own.ceiling), std**2)
     return out | {"std": std}
 
 
@@ -80,15 +92,15 @@ def _intervals(
     std: np.ndarray,
     lo: np.ndarray,
     hi: np.ndarray,
-    floor: np.ndarray,
-    log: bool,
+    own: Scaling,
     level: float,
 ) -> Estimates:
-    low, high = lo, hi
+    low, high, log = lo, hi, own.log
     if log:
         with np.errstate(divide="ignore"):
             low, high = np.log(np.maximum(lo, 0)), np.log(hi)
-    low = np.where(floor < high, np.maximum(low, floor), low)
+    low = np.where(own.floor < high, np.maximum(low, own.floor), low)
+    high = np.where(own.ceiling > low, np.minimum(high, own.ceiling), high)
     value, variance, log_mass = truncated_moments(mean, std, low, high)
     ends = (low - mean) / std, (high - mean) / std
     lower, upper = (quantiles(*ends, log_mass, (1 + side * level) / 2) for side in (-1, 1))

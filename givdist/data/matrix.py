@@ -9,23 +9,24 @@ import pandas as pd
 import xarray as xr
 
 from givdist.data.block import Block, CellError
+from givdist.data.fields import BOUNDS as BOUNDS
+from givdist.data.fields import DIMS as DIMS
 from givdist.errors import InputError
 
-DIMS = ("row", "column")
-BOUNDS = ("lo", "hi", "mask")
 
-
-def from_bounds(lo: Any, hi: Any, mask: Any = None) -> xr.Dataset:
+def from_bounds(lo: Any, hi: Any, mask: Any = None, sigma: Any = None) -> xr.Dataset:
     """Make an interval matrix from its lower and upper bounds.
 
     Each argument is a two-dimensional NumPy, Dask, xarray or pandas object. Lazy input stays
     lazy, and its cells are checked when they are read. Without `mask`, a cell whose bounds are
-    both NaN is a gap.
+    both NaN is a gap. `sigma` is one standard deviation of each cell's measurement, in its units,
+    and NaN where that is unknown.
 
     >>> from_bounds([[4.2, -np.inf, np.nan]], [[4.2, 0.5, np.nan]])["mask"].values
     array([[ True,  True, False]])
     """
-    given = {"lo": lo, "hi": hi} | ({} if mask is None else {"mask": mask})
+    optional = {"mask": mask, "sigma": sigma}
+    given = {"lo": lo, "hi": hi} | {name: own for name, own in optional.items() if own is not None}
     arrays = {name: _values(name, value) for name, value in given.items()}
     if len({array.shape for array in arrays.values()}) > 1:
         shapes = ", ".join(f"{name} is {array.shape}" for name, array in arrays.items())
@@ -34,10 +35,13 @@ def from_bounds(lo: Any, hi: Any, mask: Any = None) -> xr.Dataset:
     check_not_empty(lo.shape)
     mask = ~(np.isnan(lo) & np.isnan(hi)) if mask is None else _as_mask(arrays["mask"])
     labels = {dim: _labels(given, axis, lo.shape[axis]) for axis, dim in enumerate(DIMS)}
-    data = xr.Dataset({"lo": (DIMS, lo), "hi": (DIMS, hi), "mask": (DIMS, mask)}, labels)
+    fields = {"lo": lo, "hi": hi, "mask": mask}
+    if sigma is not None:
+        fields["sigma"] = as_sigma(arrays["sigma"], lo.dtype)
+    data = xr.Dataset({name: (DIMS, values) for name, values in fields.items()}, labels)
     if not is_lazy(data):
         with naming_cells(data):
-            Block.dense(lo, hi, mask).check()
+            Block.dense(**fields).check()
     return data
 
 
@@ -78,6 +82,13 @@ def as_floats(lo: Any, hi: Any) -> tuple[Any, Any]:
         return lo.astype(dtype, copy=False), hi.astype(dtype, copy=False)
     except ValueError as error:
         raise InputError(f"The bounds must be numbers: {error}. read_table reads text.") from None
+
+
+def as_sigma(sigma: Any, dtype: np.dtype) -> Any:
+    try:
+        return sigma.astype(dtype, copy=False)
+    except ValueError as error:
+        raise InputError(f"The uncertainties must be numbers: {error}.") from None
 
 
 def label_index(labels: Any) -> pd.Index:

@@ -8,7 +8,6 @@ from givdist.data.sparse import is_sparse
 from givdist.data.survey import Survey
 from givdist.errors import name_some
 
-HEAVY_SKEW = 2.0
 MOSTLY_BEYOND = 0.9
 
 
@@ -49,12 +48,5 @@ def data_notes(data: xr.Dataset, survey: Survey, scaling: Scaling) -> list[str]:
         notes.append(
             "On the log scale, `value` is a typical value and runs low in sums and averages. "
             "Use `mean` for those."
-        )
-    elif (
-        survey.has_logs and (skewed := int((survey.skewness > HEAVY_SKEW).sum())) * 4 >= seen.sum()
-    ):
-        notes.append(
-            f"{skewed:,} of {seen.sum():,} columns are heavily skewed, as concentrations are. "
-            '--scale log (scale="log") is likely to be more accurate.'
         )
     return notes

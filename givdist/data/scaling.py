@@ -1,18 +1,19 @@
 """Between the data's units and the working units of a fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from givdist.data.block import Block
+from givdist.data.bounds import Bounds
 from givdist.data.survey import Survey, to_logs
 from givdist.kernels import cells
 
 # The kinds of cell in `Working.kinds`. Any higher kind is an interval.
 GAP, EXACT = 0, 1
-_BY_COLUMN = ("floor", "offset", "scale", "observed")
+_BY_COLUMN = ("floor", "offset", "scale", "observed", "ceiling")
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,8 @@ class Working:
 class Scaling:
     """A working value is `(x - offset) / scale`, of `log x` on the log scale.
 
-    `floor` is the least that a column's cells can be (or their logs), and `observed` is whether
-    the column had any cell to learn from.
+    `floor` and `ceiling` are the least and the most that a column's cells can be (or their logs).
+    `observed` is whether the column had any cell to learn from.
     """
 
     log: bool
@@ -38,13 +39,22 @@ class Scaling:
     offset: np.ndarray
     scale: np.ndarray
     observed: np.ndarray
+    ceiling: np.ndarray
 
     @classmethod
     def of(cls, survey: Survey, log: bool, floor: str | None, offset: Any, scale: Any) -> Self:
         floored = survey.never_negative & (floor == "auto" and not log)
         zeros = np.zeros(len(floored))
         least = np.where(floored, 0, -np.inf)
-        return cls(log, least, zeros + offset, zeros + scale, survey.observed > 0)
+        return cls(log, least, zeros + offset, zeros + scale, survey.observed > 0, zeros + np.inf)
+
+    def within(self, bounds: Bounds) -> Self:
+        lower, upper = bounds
+        if self.log:
+            with np.errstate(divide="ignore"):
+                lower, upper = np.log(np.maximum(lower, 0)), np.log(np.maximum(upper, 0))
+        # A bound that is given takes the place of the floor at zero.
+        return replace(self, floor=np.where(np.isinf(lower), self.floor, lower), ceiling=upper)
 
     def __getitem__(self, columns: Any) -> Self:
         return type(self)(self.log, *(getattr(self, name)[columns] for name in _BY_COLUMN))
@@ -62,8 +72,8 @@ class Scaling:
         return Working(points, kinds, lo, hi)
 
     def to_data(self, working: Any) -> Any:
-        """Estimates in the data's units, finite and not under the floor. Columns run last."""
-        fitted = np.maximum(working * self.scale + self.offset, self.floor)
+        """Estimates in the data's units, finite and within bounds. Columns run last."""
+        fitted = np.clip(working * self.scale + self.offset, self.floor, self.ceiling)
         return finite_exp(fitted) if self.log else fitted
 
     def log_jacobian(self, survey: Survey) -> float:
@@ -75,7 +85,10 @@ class Scaling:
 
     @classmethod
     def from_variables(cls, saved: xr.Dataset, log: bool) -> Self:
-        return cls(log, *(saved.encoding["stored"][name][...] for name in _BY_COLUMN))
+        stored = saved.encoding["stored"]
+        arrays = {name: stored[name][...] for name in _BY_COLUMN if name in stored}
+        # Format version 1 has no ceiling.
+        return cls(log, **{"ceiling": np.full(len(arrays["floor"]), np.inf)} | arrays)
 
 
 def finite_exp(logs: Any) -> Any:

@@ -12,7 +12,14 @@ import pandas as pd
 import xarray as xr
 
 from givdist.data.block import Block
-from givdist.data.matrix import as_floats, check_not_empty, label_index, naming_cells, shape_of
+from givdist.data.matrix import (
+    as_floats,
+    as_sigma,
+    check_not_empty,
+    label_index,
+    naming_cells,
+    shape_of,
+)
 from givdist.errors import InputError
 
 RECORDS = ("lo", "hi", "mask", "cell_row", "cell_column")
@@ -20,25 +27,32 @@ LAYOUT_COORDS = ("first_cell", "column_position")
 LAYOUT_ATTRS = ("absent", "extent", "from_array")
 MAX_SIDE = 2**31 - 1
 
-# Rows, columns, lo and hi.
-Records = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
+# Rows, columns, lo and hi; and then sigma, if the matrix has it.
+Records = tuple[np.ndarray, ...]
 
 
 def from_triplets(
-    row: Any, column: Any, lo: Any, hi: Any = None, shape: tuple[int, int] | None = None
+    row: Any,
+    column: Any,
+    lo: Any,
+    hi: Any = None,
+    shape: tuple[int, int] | None = None,
+    sigma: Any = None,
 ) -> xr.Dataset:
     """Make a sparse interval matrix from one record for each observation.
 
     `row` and `column` hold integer positions, or labels of any other type. Cells that are not
     listed are unobserved, and a repeated pair is a further observation of its cell. Without
     `hi` the values are exact. A model whose columns are labelled with whole numbers takes the
-    numbers in `column` for those labels.
+    numbers in `column` for those labels. `sigma` is each record's uncertainty.
 
     >>> dict(from_triplets([0, 0, 2], [1, 1, 0], [4.0, 5.0, 3.0]).sizes)
     {'cell': 3, 'row': 3, 'column': 2}
     """
     given = {"row": row, "column": column, "lo": lo, "hi": lo if hi is None else hi}
     arrays = {name: np.asarray(value) for name, value in given.items()}
+    if sigma is not None:
+        arrays["sigma"] = np.asarray(sigma)
     if arrays["lo"].ndim != 1 or len({array.shape for array in arrays.values()}) > 1:
         shapes = ", ".join(f"{name} is {array.shape}" for name, array in arrays.items())
         raise InputError(f"The records must be flat and of one length, but {shapes}.")
@@ -47,7 +61,7 @@ def from_triplets(
     height, width = shape or (None, None)
     row, rows = _positions("row", arrays["row"], height)
     column, columns = _positions("column", arrays["column"], width)
-    return from_records(row, column, arrays["lo"], arrays["hi"], rows, columns)
+    return from_records(row, column, arrays["lo"], arrays["hi"], rows, columns, arrays.get("sigma"))
 
 
 def from_sparse(matrix: Any, absent: Literal["zero", "missing"]) -> xr.Dataset:
@@ -75,24 +89,29 @@ def from_records(
     hi: np.ndarray,
     rows: pd.Index,
     columns: pd.Index,
+    sigma: np.ndarray | None = None,
 ) -> xr.Dataset:
     """The sparse matrix of records at valid positions among the labels `rows` and `columns`."""
     shape = (len(rows), len(columns))
     check_not_empty(shape)
     lo, hi = as_floats(lo, hi)
+    fields = {"lo": lo, "hi": hi, "mask": ~(np.isnan(lo) & np.isnan(hi))}
+    if sigma is not None:
+        fields["sigma"] = as_sigma(sigma, lo.dtype)
     if (row[1:] < row[:-1]).any():
         order = np.argsort(row, kind="stable")
-        row, column, lo, hi = row[order], column[order], lo[order], hi[order]
+        row, column = row[order], column[order]
+        fields = {name: values[order] for name, values in fields.items()}
     row, column = row.astype(np.int32), column.astype(np.int32)
-    mask = ~(np.isnan(lo) & np.isnan(hi))
     starts = np.searchsorted(row, np.arange(shape[0] + 1, dtype=np.int32))
+    records = fields | {"cell_row": row, "cell_column": column}
     data = xr.Dataset(
-        {name: ("cell", a) for name, a in zip(RECORDS, (lo, hi, mask, row, column), strict=True)},
+        {name: ("cell", values) for name, values in records.items()},
         {"row": label_index(rows), "column": label_index(columns)},
     )
     data = with_layout(data, starts)
     with naming_cells(data):
-        Block(shape, (0, 0), lo, hi, mask, starts, column).check()
+        Block(shape, (0, 0), starts=starts, columns=column, **fields).check()
     return data
 
 

@@ -1,7 +1,8 @@
 """What one look at every cell says about each column."""
 
-from dataclasses import dataclass, replace
-from typing import Self
+from collections.abc import Callable
+from dataclasses import dataclass, fields, is_dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +18,10 @@ def to_logs(block: Block) -> Block:
         "like <0.01.",
     )
     with np.errstate(divide="ignore", invalid="ignore"):
-        return replace(block, lo=np.log(np.maximum(block.lo, 0)), hi=np.log(block.hi))
+        lo, hi, sigma = np.log(np.maximum(block.lo, 0)), np.log(block.hi), block.sigma
+        if sigma is not None:
+            sigma = sigma / np.where(block.hi < np.inf, block.hi, block.lo)
+    return replace(block, lo=lo, hi=hi, sigma=sigma)
 
 
 def row_signatures(block: Block) -> np.ndarray:
@@ -26,82 +30,167 @@ def row_signatures(block: Block) -> np.ndarray:
 
 
 @dataclass(frozen=True)
-class Survey:
-    """Counts and sums by column. An interval counts as its middle, or as its one finite bound."""
+class Moments:
+    """By column: how many numbers there are, and sums of the powers of their distance from one.
 
-    counts: np.ndarray
-    sums: np.ndarray
+    Powers about zero would lose the spread of numbers such as 100,000,001 and 100,000,002.
+    """
+
+    count: np.ndarray
+    centre: np.ndarray
+    first: np.ndarray
+    second: np.ndarray
+
+    def __add__(self, other: Self) -> Self:
+        centre = np.where(self.count > 0, self.centre, other.centre)
+        shift = other.centre - centre
+        second = self.second + other.second + shift * (2 * other.first + shift * other.count)
+        first = self.first + other.first + shift * other.count
+        return type(self)(self.count + other.count, centre, first, second)
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.centre + self.first / np.maximum(self.count, 1)
+
+    @property
+    def variance(self) -> np.ndarray:
+        count = np.maximum(self.count, 1)
+        return np.maximum(self.second / count - (self.first / count) ** 2, 0)
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Whether a column's numbers are all whole, or all halves, in the data's units.
+
+    The rest is known only for a column that is `on_grid`. `least` and `most` lie off the grid if
+    an open interval reaches past them.
+    """
+
+    whole: np.ndarray
+    on_grid: np.ndarray
+    least: np.ndarray
+    most: np.ndarray
+    count: np.ndarray
+    total: np.ndarray
+    squares: np.ndarray
 
     @classmethod
     def of(cls, block: Block) -> Self:
-        sums = np.zeros((5, block.shape[1]))
-        cells.power_sums(*block.arrays, *sums)
-        return cls(np.array(cells.count_kinds(*block.arrays, block.shape[1]), np.int64), sums)
+        steps, extent = cells.grid_extent(*block.arrays, block.shape[1])
+        return cls(steps == 0, steps <= 1, *extent)
+
+    def __add__(self, other: Self) -> Self:
+        return type(self)(
+            self.whole & other.whole,
+            self.on_grid & other.on_grid,
+            np.minimum(self.least, other.least),
+            np.maximum(self.most, other.most),
+            self.count + other.count,
+            self.total + other.total,
+            self.squares + other.squares,
+        )
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self.total / np.maximum(self.count, 1)
+
+    @property
+    def variance(self) -> np.ndarray:
+        return np.maximum(self.squares / np.maximum(self.count, 1) - self.mean**2, 0)
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Counts and sums by column. An interval counts as its middle, or as its one finite bound."""
+
+    moments: Moments
+    levels: Levels
+    exact: np.ndarray
+    one_sided: np.ndarray
+    # Cells below zero, with limits at or below it; and cells that reach no higher than zero.
+    negative: np.ndarray
+    logless: np.ndarray
+    negative_squares: np.ndarray
+    exact_sum: np.ndarray
+    # Cells with a known uncertainty, and the sum of its inverse.
+    with_sigma: np.ndarray
+    inverse_sigma: np.ndarray
+
+    @classmethod
+    def of(cls, block: Block, log: bool = False) -> Self:
+        levels, width = Levels.of(block), block.shape[1]
+        block = to_logs(block) if log else block
+        observed, *counts = (c.astype(np.int64) for c in cells.count_kinds(*block.arrays, width))
+        centre, first, second, *sums = cells.power_sums(*block.arrays, width)
+        with_sigma = inverse_sigma = np.zeros(width, np.float32)
+        if block.sigma is not None:
+            known = block.mask & (block.sigma > 0)
+            columns = block.positions()[1][known]
+            with_sigma = np.bincount(columns, minlength=width)
+            inverse_sigma = np.bincount(columns, 1 / block.sigma[known], width)
+        moments = Moments(observed, centre, first, second)
+        return cls(moments, levels, *counts, *sums, with_sigma, inverse_sigma)
 
     @classmethod
     def side_by_side(cls, strips: list[Self]) -> Self:
-        return cls(np.hstack([s.counts for s in strips]), np.hstack([s.sums for s in strips]))
+        return _field_by_field(lambda *arrays: np.concatenate(arrays), *strips)
 
     def __add__(self, other: Self) -> Self:
-        return type(self)(self.counts + other.counts, self.sums + other.sums)
+        return type(self)(*(getattr(self, f.name) + getattr(other, f.name) for f in fields(self)))
+
+    def __getitem__(self, columns: Any) -> Self:
+        return _field_by_field(lambda array: array[columns], self)
 
     @property
     def observed(self) -> np.ndarray:
         """Cells that say something: `(-inf, inf)` is no more than a gap."""
-        return self.counts[0] - self.counts[3]
+        return self.moments.count
 
     @property
     def cells(self) -> int:
         return int(self.observed.sum())
 
     @property
-    def exact(self) -> np.ndarray:
-        return self.counts[1]
-
-    @property
     def never_negative(self) -> np.ndarray:
         """Whether a column has nothing below zero, and no limit at or below it."""
-        return self.counts[2] == 0
-
-    @property
-    def one_sided(self) -> np.ndarray:
-        return self.counts[5]
+        return self.negative == 0
 
     @property
     def has_logs(self) -> bool:
         """Whether every cell reaches above zero."""
-        return not self.counts[4].any()
+        return not self.logless.any()
 
     @property
     def mean(self) -> np.ndarray:
-        return self._average(0)
-
-    @property
-    def mean_square(self) -> np.ndarray:
-        return self._average(1)
+        return self.moments.mean
 
     @property
     def variance(self) -> np.ndarray:
-        return np.maximum(self.mean_square - self.mean**2, 0)
+        return self.moments.variance
 
     @property
-    def skewness(self) -> np.ndarray:
-        third = self._average(2) - 3 * self.mean * self.variance - self.mean**3
-        varies = self.variance > 1e-8 * self.mean_square
-        return np.divide(third, self.variance**1.5, out=np.zeros_like(third), where=varies)
+    def mean_square(self) -> np.ndarray:
+        return self.variance + self.mean**2
 
     @property
     def negative_square(self) -> np.ndarray:
         """The part of `mean_square` that comes from below zero."""
-        return self._average(3)
+        return self.negative_squares / np.maximum(self.observed, 1)
 
     @property
-    def exact_sum(self) -> np.ndarray:
-        return self.sums[4]
+    def typical_sigma(self) -> np.ndarray:
+        """The harmonic mean, which a huge uncertainty does not move. NaN if none is known."""
+        unknown = np.full(len(self.exact), np.nan)
+        return np.divide(self.with_sigma, self.inverse_sigma, unknown, where=self.inverse_sigma > 0)
 
     def pooled(self, by_column: np.ndarray) -> float:
         """The average over all observed cells of something that is given by column."""
         return float(by_column @ self.observed / max(self.cells, 1))
 
-    def _average(self, which: int) -> np.ndarray:
-        return self.sums[which] / np.maximum(self.observed, 1)
+
+def _field_by_field(function: Callable[..., np.ndarray], *parts: Any) -> Any:
+    """The dataclass whose every array is `function` of the parts' arrays."""
+    if not is_dataclass(parts[0]):
+        return function(*parts)
+    same = ([getattr(part, field.name) for part in parts] for field in fields(parts[0]))
+    return type(parts[0])(*(_field_by_field(function, *each) for each in same))

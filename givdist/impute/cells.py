@@ -133,7 +133,7 @@ def standardising(
     # next to none, and one interval repeated has a spread of the order of its bounds.
     size = np.where((mean == 0) | log, 1, np.abs(mean))
     otherwise = size * np.where(survey.exact == survey.observed, 1e-12, 0.5)
-    whole = np.sqrt(survey.variance) if np.isfinite(survey.sums[1]).all() else 0 * size
+    whole = np.sqrt(survey.variance) if np.isfinite(survey.variance).all() else 0 * size
     otherwise = np.where(whole > 1e-5 * size, whole, otherwise)
     scale = np.where(varies, span * np.sqrt(squares / counts.clip(1)), otherwise)
     return replace(plain, offset=mean, scale=scale), varies

@@ -34,50 +34,77 @@ def _point(lo: Any, hi: Any) -> Any:
 def count_kinds(
     lo: np.ndarray, hi: np.ndarray, mask: np.ndarray, starts: np.ndarray, columns: Any, width: int
 ) -> tuple[np.ndarray, ...]:
-    """By column, the cells that are observed, exact, negative, unbounded, not positive, open."""
+    """By column, the cells that say something, and are exact, one-sided, negative, not positive."""
     observed, exact = np.zeros(width, np.int32), np.zeros(width, np.int32)
-    negative, unbounded = np.zeros(width, np.int32), np.zeros(width, np.int32)
-    logless, open_ended = np.zeros(width, np.int32), np.zeros(width, np.int32)
+    one_sided, negative = np.zeros(width, np.int32), np.zeros(width, np.int32)
+    logless = np.zeros(width, np.int32)
     for i in range(len(starts) - 1):
         start, stop = starts[i], starts[i + 1]
         los, his, seen = lo[start:stop], hi[start:stop], mask[start:stop]
         for n in range(len(seen)):
             j, low, high = _column(columns, start, n), los[n], his[n]
             open_below = low == -np.inf
-            observed[j] += seen[n]
+            observed[j] += seen[n] & ~(open_below & (high == np.inf))
             exact[j] += seen[n] & (low == high)
+            one_sided[j] += seen[n] & (open_below ^ (high == np.inf))
             negative[j] += seen[n] & ((open_below & (high <= 0)) | (~open_below & (low < 0)))
-            unbounded[j] += seen[n] & open_below & (high == np.inf)
             logless[j] += seen[n] & (high <= 0)
-            open_ended[j] += seen[n] & (open_below ^ (high == np.inf))
-    return observed, exact, negative, unbounded, logless, open_ended
+    return observed, exact, one_sided, negative, logless
 
 
 @kernel
 def power_sums(
-    lo: np.ndarray,
-    hi: np.ndarray,
-    mask: np.ndarray,
-    starts: np.ndarray,
-    columns: Any,
-    first: np.ndarray,
-    second: np.ndarray,
-    third: np.ndarray,
-    below_zero: np.ndarray,
-    exact: np.ndarray,
-) -> None:
-    """Add, by column: three powers of the points, the squares below zero, and the exact values."""
+    lo: np.ndarray, hi: np.ndarray, mask: np.ndarray, starts: np.ndarray, columns: Any, width: int
+) -> tuple[np.ndarray, ...]:
+    """By column: a point, two powers of all about it, the squares under 0, and the exact values."""
+    centre, first, second = np.zeros(width), np.zeros(width), np.zeros(width)
+    below_zero, exact, unset = np.zeros(width), np.zeros(width), np.ones(width)
     for i in range(len(starts) - 1):
         start, stop = starts[i], starts[i + 1]
         los, his, seen = lo[start:stop], hi[start:stop], mask[start:stop]
         for n in range(len(seen)):
             j = _column(columns, start, n)
-            x = np.float64(choose(seen[n], _point(los[n], his[n]), 0.0))
-            first[j] += x
-            second[j] += x * x
-            third[j] += x * x * x
+            informs = seen[n] & ((los[n] > -np.inf) | (his[n] < np.inf))
+            x = np.float64(choose(informs, _point(los[n], his[n]), 0.0))
+            own = choose((unset[j] > 0) & informs, x, centre[j])
+            unset[j] = choose(informs, 0.0, unset[j])
+            distance = choose(informs, x - own, 0.0)
+            centre[j] = own
+            first[j] += distance
+            second[j] += distance * distance
             below_zero[j] += choose(x < 0, x * x, 0.0)
             exact[j] += choose(los[n] == his[n], x, 0.0)
+    return centre, first, second, below_zero, exact
+
+
+@kernel
+def grid_extent(
+    lo: np.ndarray, hi: np.ndarray, mask: np.ndarray, starts: np.ndarray, columns: Any, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """By column: 0 if its numbers are whole, 1 if halves, and else 2. Then five more rows.
+
+    Those are the least, the most, the count, the sum and the squares. An open interval reaches a
+    quarter past its bound. It stops once every column is off the grid.
+    """
+    steps, extent, off_grid = np.zeros(width, np.uint8), np.zeros((5, width)), 0
+    for j in range(width):
+        extent[0, j], extent[1, j] = np.inf, -np.inf
+    for i in range(len(starts) - 1):
+        for n in range(starts[i + 1] - starts[i] if off_grid < width else 0):
+            j, low, high = _column(columns, starts[i], n), lo[starts[i] + n], hi[starts[i] + n]
+            if steps[j] == 2 or not mask[starts[i] + n] or (low == -np.inf and high == np.inf):
+                continue
+            for end in (low, high):
+                if end != np.floor(end):
+                    steps[j] = max(steps[j], 1 if 2 * end == np.floor(2 * end) else 2)
+            off_grid += steps[j] == 2
+            x = np.float64(_point(low, high))
+            extent[0, j] = min(extent[0, j], low if low > -np.inf else high - 0.25)
+            extent[1, j] = max(extent[1, j], high if high < np.inf else low + 0.25)
+            extent[2, j] += 1
+            extent[3, j] += x
+            extent[4, j] += x * x
+    return steps, extent
 
 
 @kernel

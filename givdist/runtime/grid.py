@@ -1,6 +1,6 @@
 """A matrix as a grid of blocks that tasks can read."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +10,8 @@ import xarray as xr
 from dask.task_spec import Task, TaskRef
 
 from givdist.data.block import Block
-from givdist.data.matrix import BOUNDS, shape_of
+from givdist.data.fields import fields_of
+from givdist.data.matrix import shape_of
 from givdist.data.sparse import is_sparse, row_starts
 from givdist.runtime.allocator import return_freed_memory
 from givdist.runtime.config import current_config
@@ -41,7 +42,7 @@ class Grid:
         self.shape = shape_of(data)
         self._starts = row_starts(data) if is_sparse(data) else None
         self._zeros = is_sparse(data) and data.attrs["absent"] == "zero"
-        names = (*BOUNDS, "cell_column") if is_sparse(data) else BOUNDS
+        self._names = names = (*fields_of(data), *["cell_column"] * is_sparse(data))
         self._arrays = [_most_direct(data, name) for name in names]
         first = self._arrays[0]
         self.dtype = first.dtype
@@ -110,11 +111,12 @@ class Grid:
         band, strip = self.plan.bands[i], self.plan.strips[j]
         if self._starts is None:
             parts = (_part(array, (band, strip), (i, j)) for array in self._arrays)
-            return Task(None, _dense_block, (band.start, strip.start), *parts)
+            return Task(None, _dense_block, (band.start, strip.start), self._names, *parts)
         starts = self._starts[band.start : band.stop + 1]
         parts = (_part(array, slice(starts[0], starts[-1]), (i,)) for array in self._arrays)
         shape = (len(starts) - 1, self.shape[1])
-        return Task(None, _sparse_block, shape, band.start, strip, self._zeros, starts, *parts)
+        where = (shape, band.start, strip)
+        return Task(None, _sparse_block, *where, self._zeros, starts, self._names, *parts)
 
     def _rechunk(self) -> dict[Any, Any]:
         """Give Dask arrays one chunk for each block. Returns the tasks behind those chunks."""
@@ -148,24 +150,30 @@ def _part(array: Any, region: Any, chunk: tuple[int, ...]) -> Any:
     )
 
 
-def _aligned(*arrays: np.ndarray) -> list[np.ndarray]:
-    return [np.require(array, requirements=["C", "A", "E"]) for array in arrays]
+def _aligned(names: Iterable[str], arrays: Iterable[np.ndarray]) -> dict[str, Any]:
+    pairs = zip(names, arrays, strict=True)
+    return {name: np.require(array, requirements=["C", "A", "E"]) for name, array in pairs}
 
 
-def _dense_block(origin: tuple[int, int], lo: Any, hi: Any, mask: Any) -> Block:
-    lo, hi, mask = _aligned(lo, hi, mask)
-    return Block.dense(lo, hi, mask, origin)
+def _dense_block(origin: tuple[int, int], names: tuple[str, ...], *arrays: Any) -> Block:
+    return Block.dense(origin=origin, **_aligned(names, arrays))
 
 
 def _sparse_block(
-    shape: tuple[int, int], first_row: int, strip: slice, zeros: bool, starts: Any, *records: Any
+    shape: tuple[int, int],
+    first_row: int,
+    strip: slice,
+    zeros: bool,
+    starts: Any,
+    names: tuple[str, ...],
+    *arrays: Any,
 ) -> Block:
-    lo, hi, mask, columns = _aligned(*records)
-    block = Block(shape, (first_row, 0), lo, hi, mask, starts - starts[0], columns).strip(strip)
-    return block.with_zeros() if zeros else block
+    fields = _aligned(names, arrays)
+    columns = fields.pop("cell_column")
+    block = Block(shape, (first_row, 0), starts=starts - starts[0], columns=columns, **fields)
+    return block.strip(strip).with_zeros() if zeros else block.strip(strip)
 
 
 def _arrived(block: Block) -> Block:
-    lo, hi, starts = _aligned(block.lo, block.hi, block.starts)
-    columns = None if block.columns is None else _aligned(block.columns)[0]
-    return replace(block, lo=lo, hi=hi, starts=starts, columns=columns)
+    arrays = {name: own for name, own in vars(block).items() if isinstance(own, np.ndarray)}
+    return replace(block, **_aligned(arrays, arrays.values()))

@@ -2,8 +2,8 @@
 
 import hashlib
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,7 @@ from dask.task_spec import List, TaskRef
 from givdist.data.block import Block
 from givdist.data.matrix import from_bounds, is_lazy, shape_of
 from givdist.data.sparse import cell_count, from_records
-from givdist.data.survey import Survey, row_signatures, to_logs
+from givdist.data.survey import Survey, row_signatures
 from givdist.errors import InputError
 from givdist.kernels.hashing import uniform
 from givdist.runtime.executor import Executor
@@ -54,6 +54,13 @@ class Surveyed:
     fingerprint: str
     # An interval matrix in memory, labelled by position in the whole; or the whole itself.
     sample: xr.Dataset | None
+
+
+class _Look(NamedTuple):
+    # A row is known by its cells alone. The matrix is known by their uncertainties too.
+    signatures: np.ndarray
+    content: np.ndarray
+    piece: Block | None
 
 
 def survey_matrix(
@@ -122,32 +129,36 @@ def _look(block: Block, log: bool, check: Any, draw: Any) -> tuple[Survey, Any]:
         rows, columns = _chosen(block.shape, block.origin, *draw)
         piece = block.take_rows(rows)
         piece = piece if len(columns) == block.shape[1] else piece.take_columns(columns)
-    return Survey.of(to_logs(block) if log else block), (row_signatures(block), piece)
+    signatures = content = row_signatures(block)
+    if block.sigma is not None:
+        content = signatures + row_signatures(replace(block, lo=block.sigma, hi=block.sigma))
+    return Survey.of(block, log), _Look(signatures, content, piece)
 
 
-def _join_band(strips: list[Any], home: Any, band: slice) -> tuple[Any, int, list[Block]]:
-    signatures = add_up([signature for signature, _ in strips])
-    mixed = uniform(0, np.arange(band.start, band.stop), signatures) * 2.0**53
-    digest = int(mixed.astype(np.uint64).sum())
-    return put_part(home, band, signatures), digest, [piece for _, piece in strips]
+def _join_band(strips: list[_Look], home: Any, band: slice) -> tuple[Any, int, list[Any]]:
+    content = add_up([look.content for look in strips])
+    mixed = uniform(0, np.arange(band.start, band.stop), content) * 2.0**53
+    signatures = put_part(home, band, add_up([look.signatures for look in strips]))
+    return signatures, int(mixed.astype(np.uint64).sum()), [look.piece for look in strips]
 
 
 def _assemble_sample(pieces: Any, rows: np.ndarray, columns: np.ndarray) -> xr.Dataset:
+    names = list(pieces[0][0].fields)
     if pieces[0][0].columns is None:
-        lo, hi, mask = (
-            np.block(
-                [[getattr(piece, name).reshape(piece.shape) for piece in band] for band in pieces]
-            )
-            for name in ("lo", "hi", "mask")
-        )
-        return from_bounds(lo, hi, mask).assign_coords(row=rows, column=columns)
+        fields = {
+            name: np.block([[p.fields[name].reshape(p.shape) for p in band] for band in pieces])
+            for name in names
+        }
+        return from_bounds(**fields).assign_coords(row=rows, column=columns)
+    names.remove("mask")
     records, top = [], 0
     for band in pieces:
         left = 0
         for piece in band:
             row, column = piece.positions()
-            records.append([a[piece.mask] for a in (row + top, column + left, piece.lo, piece.hi)])
+            listed = (row + top, column + left, *(piece.fields[name] for name in names))
+            records.append([array[piece.mask] for array in listed])
             left += piece.shape[1]
         top += band[0].shape[0]
-    row, column, lo, hi = (np.concatenate(same) for same in zip(*records, strict=True))
-    return from_records(row, column, lo, hi, pd.Index(rows), pd.Index(columns))
+    row, column, lo, hi, *sigma = (np.concatenate(same) for same in zip(*records, strict=True))
+    return from_records(row, column, lo, hi, pd.Index(rows), pd.Index(columns), *sigma)

@@ -7,7 +7,8 @@ import numpy as np
 import xarray as xr
 
 from givdist.data.block import Block
-from givdist.data.matrix import BOUNDS, DIMS, naming_cells, shape_of
+from givdist.data.fields import fields_of
+from givdist.data.matrix import DIMS, naming_cells, shape_of
 from givdist.data.sparse import is_sparse, row_starts
 from givdist.inputs import as_matrix
 from givdist.runtime.executor import current_executor, local_executor
@@ -42,11 +43,11 @@ def write_store(data: Any, location: Location, overwrite: bool = False) -> None:
         naming_cells(data),
         create_group(location, "matrix", overwrite) as group,
     ):
-        if not any(data[name].chunks for name in BOUNDS):
+        if not any(data[name].chunks for name in fields_of(data)):
             # The cells are here, and sending them to workers would only slow the write.
             executor = local_executor(executor.listener)
         executor.check_visible(group.url)
-        targets = [group.create(name, DIMS, shape, data[name].dtype) for name in BOUNDS]
+        targets = [group.create(name, DIMS, shape, data[name].dtype) for name in fields_of(data)]
         grid = Grid(data, executor, unit=(chunks[0], chunks[1]))
 
         def build(graph: Graph) -> list[Any]:
@@ -87,11 +88,10 @@ def write_dataset(data: xr.Dataset, location: Location, kind: str, overwrite: bo
         group.attrs = dict(data.attrs)
 
 
-def _write_block(block: Block, lo: StoredArray, hi: StoredArray, mask: StoredArray) -> None:
+def _write_block(block: Block, *targets: StoredArray) -> None:
     block.check()
     region = tuple(slice(at, at + size) for at, size in zip(block.origin, block.shape, strict=True))
     # What lies under a false mask is not data, and may be what the user meant to hide.
     kept = np.array([np.nan, 1], block.lo.dtype).take(block.mask)
-    lo[region] = (block.lo * kept).reshape(block.shape)
-    hi[region] = (block.hi * kept).reshape(block.shape)
-    mask[region] = block.mask.reshape(block.shape)
+    for target, (name, values) in zip(targets, block.fields.items(), strict=True):
+        target[region] = (values if name == "mask" else values * kept).reshape(block.shape)

@@ -23,7 +23,7 @@ from givdist.store.locks import LOCK_SUFFIX
 from givdist.store.staging import staged_group
 
 # The version of each format that this release writes. It reads those and all earlier ones.
-VERSIONS = {"matrix": 1, "completion": 1, "model": 1, "checkpoint": 1, "scratch": 1}
+VERSIONS = {"matrix": 2, "completion": 1, "model": 2, "checkpoint": 2, "scratch": 1}
 
 
 @dataclass

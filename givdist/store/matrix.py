@@ -5,7 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import xarray as xr
 
-from givdist.data.matrix import BOUNDS, DIMS, from_bounds
+from givdist.data.fields import fields_of
+from givdist.data.matrix import DIMS, from_bounds
 from givdist.errors import InputError, StoreError
 from givdist.store.arrays import CHUNK_CELLS, chunk_shape, zarr_store
 from givdist.store.existing import OWN_MARK
@@ -30,7 +31,7 @@ def open_store(location: Location) -> xr.Dataset:
         plain = xr.open_zarr(url if is_remote(url) else zarr_store(url, True), consolidated=False)
     if "lo" not in plain or "hi" not in plain:
         raise StoreError(f"{url} is not an interval matrix: it has no arrays `lo` and `hi`.")
-    data = from_bounds(plain["lo"], plain["hi"], plain.get("mask"))
+    data = from_bounds(plain["lo"], plain["hi"], plain.get("mask"), plain.get("sigma"))
     data.encoding["source"] = url
     return data
 
@@ -51,18 +52,18 @@ def write_pieces(pieces: Iterable[xr.Dataset], location: Location, overwrite: bo
                 height = (
                     rows if everything else max(1, min(CHUNK_CELLS, MAX_WAITING_CELLS // width))
                 )
-                for name in BOUNDS:
+                for name in fields_of(cells):
                     chunks = chunk_shape((height, width))
                     group.create(name, DIMS, (0, width), cells[name].dtype, chunks)
             written, band = group.arrays["lo"].shape[0], group.arrays["lo"].chunks[0]
             ready = rows if everything else rows // band * band
-            for name in BOUNDS:
+            for name in fields_of(cells):
                 group.arrays[name] = group.arrays[name].resized(written + ready)
                 group.arrays[name][written:] = cells[name].values[:ready]
             waiting[:] = [cells.isel(row=np.arange(ready, rows))]
 
         for piece in pieces:
-            labels.append(piece.drop_vars(BOUNDS))
+            labels.append(piece.drop_vars(fields_of(piece)))
             waiting.append(piece.drop_vars(list(piece.coords)))
             width = piece.sizes["column"]
             band = min(chunk_shape((CHUNK_CELLS, width))[0], MAX_WAITING_CELLS // width)

@@ -8,10 +8,12 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import xarray as xr
 
-from givdist.data.sparse import RECORDS, Records, with_layout
+from givdist.data.sparse import Records, with_layout
 from givdist.store.arrays import chunk_shape
 from givdist.store.group import create_group
 from givdist.store.location import Location, is_remote, reaching
+
+_SPILLED = ("cell_row", "cell_column", "lo", "hi", "sigma")
 
 
 def write_records(
@@ -20,7 +22,7 @@ def write_records(
     location: Location,
     overwrite: bool = False,
 ) -> None:
-    """Each batch is valid rows, columns, lo and hi. `labels()` is called after the last.
+    """Each batch is valid `Records`. `labels()` is called after the last.
 
     The records are sorted by row on disk: they are counted, dealt to a file for each chunk of the
     store, and put in order within it.
@@ -36,8 +38,10 @@ def write_records(
         total = int(starts[-1])
         (step,) = chunk_shape((total,))
         _deal(Path(folder, "all"), kind, starts[:-1].copy(), step)
-        types = {"mask": np.dtype(bool)} | {name: kind[name] for name in RECORDS if name != "mask"}
-        arrays = {name: group.create(name, ("cell",), (total,), types[name]) for name in RECORDS}
+        types = {"mask": np.dtype(bool)} | {
+            name: kind[name] for name in _SPILLED if name in (kind.fields or ())
+        }
+        arrays = {name: group.create(name, ("cell",), (total,), own) for name, own in types.items()}
         for first in range(0, total, step):
             dealt = np.fromfile(Path(folder, str(first // step)), kind)
             records = np.empty_like(dealt)
@@ -54,8 +58,9 @@ def _spill(batches: Iterable[Records], path: Path) -> tuple[np.dtype, np.ndarray
     """Returns the records' type, and how many each row has."""
     counts, height = np.zeros(0, np.int64), 0
     with open(path, "wb") as file:
-        for row, column, lo, hi in batches:
-            fields = {"cell_row": row, "cell_column": column, "lo": lo, "hi": hi, "place": row}
+        for batch in batches:
+            fields = dict(zip(_SPILLED, batch, strict=False))
+            row = fields["place"] = fields["cell_row"]
             kind = np.dtype([(name, values.dtype) for name, values in fields.items()])
             records = np.rec.fromarrays(list(fields.values()), kind)
             file.write(records.tobytes())

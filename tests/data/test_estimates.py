@@ -12,7 +12,14 @@ HI = np.array([[2.5, 0.5, np.inf, 3, np.inf, np.nan]])
 
 def estimates(log, floor):
     block = Block.dense(LO, HI, ~np.isnan(LO))
-    scaling = Scaling(log, np.full(6, floor), np.full(6, 0.5), np.full(6, 2.0), np.full(6, True))
+    scaling = Scaling(
+        log,
+        np.full(6, floor),
+        np.full(6, 0.5),
+        np.full(6, 2.0),
+        np.full(6, True),
+        np.full(6, np.inf),
+    )
     found = estimate_cells(block, np.full((1, 6), 0.25), np.full((1, 6), 0.4), scaling, 0.8)
     assert {name: values[0, 0] for name, values in found.items()} == dict.fromkeys(found, 2.5) | {
         "std": 0
@@ -68,7 +75,9 @@ def test_log_estimates_are_in_the_datas_units():
 def test_the_range_of_a_repeated_cell_shows_whether_its_records_agree(log):
     lo, hi = np.array([[-np.inf, 10], [1280, np.inf], [4, 4], [6, 6], [0.3, 0.3], [0.3, 0.3]]).T
     block = Block((1, 3), (0, 0), lo, hi, np.full(6, True), np.array([0, 6]), np.arange(6) // 2)
-    scaling = Scaling(log, np.full(3, -np.inf), np.zeros(3), np.ones(3), np.full(3, True))
+    scaling = Scaling(
+        log, np.full(3, -np.inf), np.zeros(3), np.ones(3), np.full(3, True), np.full(3, np.inf)
+    )
     mean, std = (5.0, 1.0) if log else (600.0, 50.0)
     found = estimate_cells(block, np.full((1, 3), mean), np.full((1, 3), std), scaling, 0.9)
     far, near, same = ({name: cells[0, at] for name, cells in found.items()} for at in range(3))

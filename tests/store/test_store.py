@@ -65,7 +65,7 @@ def test_a_store_gives_back_what_was_written(tmp_path, data):
 def test_plain_xarray_opens_a_store_and_its_copy_opens_here(store, tmp_path):
     plain = xr.open_zarr(store)
     np.testing.assert_array_equal(plain["hi"], DENSE["hi"])
-    assert (plain.attrs["format"], plain.attrs["version"]) == ("givdist-matrix", 1)
+    assert (plain.attrs["format"], plain.attrs["version"]) == ("givdist-matrix", 2)
     assert list(plain["row"].values) == list(DENSE["row"].values)
     part = plain.isel(row=slice(20)).drop_vars(["mask", "row", "column"]).drop_encoding()
     part.to_zarr(tmp_path / "copy.zarr", consolidated=False)
