@@ -1,6 +1,6 @@
 """The default method: leave-one-out networks whose training is shared between rows.
 
-RowValues fall into folds by their keys, and each fold has a member that never saw its rows. A member
+Rows fall into folds by their keys, and each fold has a member that never saw its rows. A member
 fills a row from its first stage, which gives a few opinions of each gap. A network for each column
 then corrects the linear opinion, and the opinions are blended by their left-out errors.
 """
