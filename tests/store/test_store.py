@@ -121,7 +121,7 @@ def test_harm_to_any_array_is_an_error(tmp_path, kind, harm, message):
     ("changes", "message"),
     [
         ({"finished": False}, "unfinished"),
-        ({"version": 2}, "version 2, which is newer"),
+        ({"version": 3}, "version 3, which is newer"),
         ({"format": "givdist-model"}, "is a givdist model, not a givdist matrix"),
         ({"contents": {"arrays": {}}}, "attributes fail their checksum"),
     ],
