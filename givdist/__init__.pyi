@@ -1,4 +1,7 @@
 from . import plots as plots
+from .conclusions.correlations import correlate as correlate
+from .conclusions.pooling import pool as pool
+from .conclusions.summaries import describe as describe
 from .data.matrix import from_bounds as from_bounds
 from .data.sparse import from_sparse as from_sparse
 from .data.sparse import from_triplets as from_triplets
@@ -22,5 +25,7 @@ from .report.page import write_report as write_report
 from .report.tables import export_factors as export_factors
 from .runtime.writing import write_store as write_store
 from .store.matrix import open_store as open_store
+from .tables.writing import write_draws as write_draws
+from .tables.writing import write_frame as write_frame
 from .tables.writing import write_table as write_table
 from .version import __version__ as __version__

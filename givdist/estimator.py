@@ -2,7 +2,6 @@
 
 import json
 import numbers
-import os
 from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any, Self
@@ -13,6 +12,7 @@ import xarray as xr
 from sklearn import exceptions
 from sklearn.base import BaseEstimator, TransformerMixin
 
+from givdist.data.block import Block
 from givdist.data.matrix import DIMS, is_lazy, naming_cells
 from givdist.data.notes import Text
 from givdist.data.sparse import LAYOUT_ATTRS, LAYOUT_COORDS, is_sparse
@@ -24,10 +24,12 @@ from givdist.parsing.frames import as_pandas
 from givdist.parsing.remembered import MEANINGS, Reading
 from givdist.parsing.sources import is_table
 from givdist.runtime.executor import Executor, current_executor
+from givdist.runtime.footprint import Footprint
+from givdist.runtime.lazy import LazyGrid
+from givdist.runtime.plan import Cost
 from givdist.runtime.writing import write_dataset
 from givdist.serial import decode, encode
-from givdist.store.location import Location
-from givdist.store.staging import check_output
+from givdist.store.location import Location, is_location
 from givdist.version import __version__
 
 MOST_DRAWS = 1000
@@ -68,7 +70,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         """
         self._check_fitted()
         source = as_pandas(source)
-        is_path = isinstance(source, str | os.PathLike)
+        is_path = is_location(source)
         if isinstance(source, pd.DataFrame) or (is_path and is_table(source)):
             data = self._read_table(source, table_options)
         else:
@@ -79,7 +81,9 @@ class Estimator(TransformerMixin, BaseEstimator):
         if self.units_ is None or units_of(data) is None:
             return data
         units = self.units_.iloc[self._column_positions(data)]
-        return in_units(data, dict(zip(data.get_index("column"), units, strict=True)))
+        converted = in_units(data, dict(zip(data.get_index("column"), units, strict=True)))
+        converted.encoding = data.encoding
+        return converted
 
     def draw(
         self, data: Any, n: int = 20, random_state: Any = None, *, lazy: bool = False
@@ -99,15 +103,17 @@ class Estimator(TransformerMixin, BaseEstimator):
             if not (lazy or is_lazy(data) or is_sparse(data)):
                 (tables,) = executor.compute(tables, stage="Drawing")
         coords, attrs = _labels_of(data)
+        if "draw" in coords:  # a label column of that name
+            coords["draw (label)"] = coords.pop("draw")
         coords["draw"] = np.arange(1, n + 1)
         for name, labels in self._drawn_labels(data, n, seed).items():
             coords[name] = (("draw", "row"), labels)
-        return xr.DataArray(tables, coords, ("draw", *DIMS), "value", attrs)
+        return _from_source(data, xr.DataArray(tables, coords, ("draw", *DIMS), "value", attrs))
 
     def fit_and_save(self, X: Any, path: Location, overwrite: bool = False) -> Self:
         """Fit and save, having first checked that `path` can be written."""
-        check_output(path, overwrite, group=True)
-        self.fit(X).save(path, overwrite)
+        with Footprint([X], stores=[path], overwrite=overwrite).claim():
+            self.fit(X).save(path, overwrite)
         return self
 
     def save(self, path: Location, overwrite: bool = False) -> None:
@@ -205,13 +211,26 @@ def completion(
     data: xr.Dataset, arrays: dict[str, Any], level: float, executor: Executor
 ) -> xr.Dataset:
     """Lazy estimates under the labels of `data`. They are computed if it is dense and in memory."""
+    if "sigma" in data and "std" in arrays:
+        # Elsewhere a `std` of 0 tells a measured cell from an estimated one.
+        marks = LazyGrid(data, executor, Cost()).map_cells(_mark_measured, None, ["measured"])
+        arrays = arrays | {"measured": marks["measured"].astype(bool)}
     if not is_lazy(data) and not is_sparse(data):
         arrays = dict(
             zip(arrays, executor.compute(*arrays.values(), stage="Completing"), strict=True)
         )
     coords, attrs = _labels_of(data)
     variables = {name: (DIMS, array) for name, array in arrays.items()}
-    return xr.Dataset(variables, coords, attrs | {"level": float(level)})
+    return _from_source(data, xr.Dataset(variables, coords, attrs | {"level": float(level)}))
+
+
+def check_model(model: Any) -> Estimator:
+    if not isinstance(model, Estimator):
+        raise InputError(
+            f"Expected a fitted model, not a {type(model).__name__}. load_model opens a saved one."
+        )
+    model._check_fitted()
+    return model
 
 
 def check_choice(name: str, value: Any, choices: Collection[Any]) -> None:
@@ -252,6 +271,20 @@ def _labels_of(data: xr.Dataset) -> tuple[dict[Any, Any], dict[str, Any]]:
         name: coord.variable for name, coord in data.coords.items() if name not in LAYOUT_COORDS
     }
     return coords, {name: value for name, value in data.attrs.items() if name not in LAYOUT_ATTRS}
+
+
+def _from_source(data: xr.Dataset, result: Any) -> Any:
+    """A result knows the file that it came from, so that it is never written over it."""
+    if "source" in data.encoding:
+        result.encoding["source"] = data.encoding["source"]
+    return result
+
+
+def _mark_measured(_: None, block: Block, *unused: None) -> dict[str, np.ndarray]:
+    row, column = block.positions()
+    measured, exact = np.zeros(block.shape, block.lo.dtype), block.mask & (block.lo == block.hi)
+    measured[row[exact], column[exact]] = 1
+    return {"measured": measured}
 
 
 def _with_label_types(saved: xr.Dataset) -> xr.Dataset:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from scipy import sparse
 
 import givdist
-from givdist import InputError, IntervalNMF, from_sparse, from_triplets, load_model
+from givdist import InputError, IntervalNMF, PCAImputer, from_sparse, from_triplets, load_model
 
 RNG = np.random.default_rng(0)
 VALUES = RNG.gamma(2, 1, (60, 2)) @ RNG.gamma(2, 1, (2, 5)) * [1, 3, 9, 27, 81]
@@ -20,7 +20,7 @@ GAPPY = np.where(RNG.random(VALUES.shape) < 0.1, np.nan, VALUES)
 NAMES = list("abcde")
 
 
-@pytest.fixture(params=[IntervalNMF])
+@pytest.fixture(params=[IntervalNMF, PCAImputer])
 def estimator(request):
     return request.param(2, random_state=0)
 

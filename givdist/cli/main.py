@@ -4,7 +4,7 @@ import sys
 
 import typer
 
-from givdist.cli import complete, convert, export, fit, impute, inspect, jobs, report
+from givdist.cli import complete, convert, describe, export, fit, impute, inspect, jobs, report
 from givdist.errors import GivdistError, command_line
 from givdist.version import __version__
 
@@ -38,6 +38,7 @@ for command in (
     fit.rank,
     complete.complete,
     impute.impute,
+    describe.describe,
     report.report,
     export.export,
     jobs.status,

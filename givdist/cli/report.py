@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from givdist.cli.loading import load
 from givdist.cli.table_options import with_table_options
 from givdist.cli.work import Detach, ModelPath, Overwrite, Scheduler, run
 from givdist.errors import InputError
@@ -51,11 +52,8 @@ def report(
 def _report(
     model: str, source: str | None, table: dict[str, Any], output: str, overwrite: bool
 ) -> str:
-    from givdist.inputs import as_matrix
-    from givdist.models import load_model
-    from givdist.report.fitted import checked
     from givdist.report.page import write_report
 
-    fitted = checked(load_model(model))
-    write_report(fitted, output, None if source is None else as_matrix(source, **table), overwrite)
-    return f"Wrote {output}"
+    loaded = load(model, source, table)
+    write_report(loaded.model, output, loaded.data, overwrite)
+    return loaded.told(f"Wrote {output}")

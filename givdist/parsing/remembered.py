@@ -14,11 +14,11 @@ from givdist.parsing.options import TableOptions, as_list
 from givdist.parsing.sources import PARQUET, WORKBOOKS, is_table, open_grid
 from givdist.store.location import is_remote, resolve
 
-_ROW_NUMBERS = ("header_row", "skip_rows", "limit_row")
+_ROW_NUMBERS = ("header_row", "skip_rows", "limit_row", "unit_row")
 _OF_THE_FILE = ("sheet", "separator", "encoding", *_ROW_NUMBERS)
 _NAMING_A_COLUMN = ("index", "sign", "limit_column", "unit", "limit_unit", "uncertainty")
 _LONG, _WIDE = ("row", "column", "value"), ("index", "columns", "limit_row", "transpose")
-_LIMITS = ("limit", "limit_row", "limit_column")
+_LIMITS = ("limit", "limit_row", "limit_column", "limit_unit")
 # Each may be a second file, with a number for each cell of the first.
 _COMPANIONS = ("limit", "uncertainty")
 # These give meanings to texts, so a model's and a user's add up.
@@ -69,6 +69,7 @@ class Reading:
                 options[name] = root + posixpath.normpath(beside)
         if same_file:
             return options
+        options = _without(options, "uncertainty_sheet")
         if "skip_rows" in options:
             options["skip_rows"] = _rows_around_the_header(options, self.file_name is not None)
         if options.get("transpose"):  # these name its samples
@@ -101,6 +102,8 @@ def _for_header(options: dict[str, Any], header: Names, columns: pd.Index) -> di
     for names in (*((name,) for name in _NAMING_A_COLUMN), ("lower", "upper")):
         if lacks(*names) and names[0] not in companions:
             options = _without(options, *names)
+    if "limit_column" not in options:
+        options = _without(options, "limit_unit")
     if "labels" in options:
         named = [part for item in as_list(options["labels"]) for part in _parts(item, has)]
         options["labels"] = [name for name in named if has(name) or ":" in str(name)]
@@ -132,7 +135,9 @@ def _joined_vocabulary(options: dict[str, Any], given: dict[str, Any]) -> dict[s
 def _rows_around_the_header(options: dict[str, Any], has_header: bool) -> list[str]:
     """Titles and a row of units recur in the next export. Row 80 is another sample there."""
     spans = sorted(TableOptions(skip_rows=options["skip_rows"]).skipped_spans())
-    others = {int(options[name]) for name in ("header_row", "limit_row") if name in options}
+    others = {
+        int(options[name]) for name in ("header_row", "limit_row", "unit_row") if name in options
+    }
     kept, row, header_to_come = [], 1, has_header and "header_row" not in options
     row += max(int(options.get("header_row", 0)) - 1, 0)
     for first, last in spans:

@@ -5,6 +5,8 @@ from typing import Any
 
 from matplotlib.axes import Axes
 
+from givdist.tables.text import short
+
 # Blue and orange stay apart under each common kind of colour blindness.
 EXACT, INTERVAL, MISSING, INK, FAINT = "#2f6db0", "#e58a1f", "#eceef1", "#2b3340", "#c9ced6"
 WIDE, HALF = (9.6, 4.2), (4.7, 3.9)
@@ -24,14 +26,6 @@ def prepared(ax: Axes | None, size: tuple[float, float]) -> Axes:
     ax.spines[["left", "bottom"]].set_color(FAINT)
     ax.tick_params(which="both", color=FAINT, labelsize=9)
     return ax
-
-
-def short(label: object, most: int = 24) -> str:
-    """A label on one line. A long one loses its middle, since names often differ at the end."""
-    text = str(label)
-    if len(text) > most:
-        text = f"{text[: most // 2]}…{text[-((most - 1) // 2) :]}"
-    return "".join(each if each.isprintable() else " " for each in text)
 
 
 def name_columns(ax: Axes, labels: Iterable[object]) -> None:

@@ -7,7 +7,6 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 
 from givdist.errors import InputError
-from givdist.inputs import as_matrix
 from givdist.nmf.estimator import IntervalNMF
 from givdist.parsing.options import suggest
 from givdist.report import drawing
@@ -33,7 +32,7 @@ def fitted_against_observed(
     names = checked(model).columns_
     if column is not None and column not in names:
         raise InputError(f"The model has no column {column!r}.{suggest(column, names)}")
-    comparison = compare(model, draw_sample(model, as_matrix(data)))
+    comparison = compare(model, draw_sample(model, model.read(data)))
     if column is None:
         return draw_against_observed(comparison, ax)
     wanted = np.isin(comparison.cells.column, names.get_indexer_for([column]))
@@ -108,7 +107,7 @@ def fit_by_column(
     It is R², with no error for a fitted value inside its cell's interval. The bars are in-sample.
     `hidden=True` adds the same for cells that are hidden from the model, which may take a fit.
     """
-    sample = draw_sample(checked(model), as_matrix(data))
+    sample = draw_sample(checked(model), model.read(data))
     trial = try_on_hidden_cells(model, sample) if hidden else None
     return draw_by_column(model, compare(model, sample), trial, ax)
 

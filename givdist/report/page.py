@@ -18,7 +18,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from givdist.errors import InputError
-from givdist.inputs import as_matrix
 from givdist.nmf.estimator import IntervalNMF
 from givdist.report import findings, fit_plots, model_plots
 from givdist.report.cell_map import cell_map
@@ -27,8 +26,10 @@ from givdist.report.drawing import HALF, INK, WIDE, short
 from givdist.report.fitted import checked
 from givdist.report.profiles import Profiles
 from givdist.report.sample import draw_sample
-from givdist.store.location import Location
-from givdist.store.staging import check_output, staged_file
+from givdist.store.existing import check_output
+from givdist.store.location import Location, resolve
+from givdist.store.overlap import check_overlap
+from givdist.store.staging import staged_file
 from givdist.version import __version__
 
 _STYLE = {
@@ -51,14 +52,16 @@ def write_report(
     """
     checked(model)
     check_report_output(path, overwrite)
-    page = _render(model, None if data is None else as_matrix(data))
+    data = None if data is None else model.read(data)
+    check_overlap([data], [path])
+    page = _render(model, data)
     with staged_file(path, overwrite) as draft, open(draft, "w", encoding="utf-8") as file:
         file.write(page)
 
 
 def check_report_output(path: Location, overwrite: bool) -> None:
     check_output(path, overwrite, group=False)
-    if not os.fspath(path).lower().endswith((".html", ".htm")):
+    if not resolve(path).lower().endswith((".html", ".htm")):
         raise InputError(f"A report is a web page, so end the name {path} with .html.")
 
 

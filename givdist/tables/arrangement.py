@@ -1,5 +1,6 @@
 """A completed matrix laid out as a table: which labels go where, and the rows in bands."""
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
@@ -10,15 +11,29 @@ import pandas as pd
 import xarray as xr
 
 from givdist.data.matrix import DIMS, label_index
+from givdist.data.units import units_of
 from givdist.parsing.grid import BAND_CELLS, as_text
 
 # The variables of a completion, in the order that a table shows them.
 VARIABLES = ("value", "lower", "upper", "std", "mean")
 COMPUTED_CELLS = 2**22
+STATISTICS_NEED_DRAWS = (
+    "Each filled cell is one best estimate, so statistics of this table would be biased and too "
+    "sure: take them from `givdist describe`, or from --draws."
+)
+
+
+def with_unit(name: str, unit: str) -> str:
+    """A name with its unit in brackets, unless it shows the unit already."""
+    shown = re.search(rf"(?<![^\W_]){re.escape(unit)}(?![^\W_])", name)
+    return f"{name} ({unit})" if unit and not shown else name
 
 
 class Label(NamedTuple):
-    """A column of labels, which comes `after` so many columns of data."""
+    """A column of labels, which comes `after` so many columns of data.
+
+    In a table of draws, `values` runs over the draws and the rows, and is read flat.
+    """
 
     header: str
     values: np.ndarray
@@ -32,6 +47,8 @@ class Arrangement:
 
     data: xr.Dataset
     labels: list[Label]
+    # For each data column, its unit or "".
+    units: list[str] | None = None
 
     @classmethod
     def of_matrix(cls, data: xr.Dataset) -> Self:
@@ -59,7 +76,30 @@ class Arrangement:
             Label("" if name == "row" else str(name), values, 0, name == "row")
             for name, values in sorted(coords.items(), key=lambda item: item[0] != "row")
         ]
-        return cls(data, first + labels)
+        return cls(data, first + labels, units_of(data))
+
+    @classmethod
+    def of_draws(cls, draws: xr.DataArray) -> Self:
+        """One table under another, with a row for each sample even if the input had a column."""
+        first = draws.isel(draw=0, drop=True).to_dataset(name="value", promote_attrs=True)
+        first = first.rename({"draw (label)": "draw"} if "draw (label)" in first.coords else {})
+        described = first.attrs.get("table", {})
+        if described.get("transposed"):
+            first.attrs, described = {}, {}
+        table, (count, height, width) = cls.of_matrix(first), draws.shape
+        coords = {label["header"]: label["coord"] for label in described.get("labels", ())}
+        header = "draw_number" if "draw" in table.headers(["value"]) else "draw"
+        labels = [Label(header, np.broadcast_to(draws["draw"].values[:, None], (count, height)), 0)]
+        for label in table.labels:
+            name = coords.get(label.header, label.header)
+            is_drawn = name in draws.coords and draws[name].ndim == 2
+            values = draws[name].values if is_drawn else label.values
+            labels.append(label._replace(values=np.broadcast_to(values, (count, height))))
+        cells = draws.data
+        if len(described.get("order", ())) == width:
+            cells = cells[..., described["order"]]
+        cells = np.concatenate(list(cells)) if draws.chunks else cells.reshape(-1, width)
+        return cls(xr.Dataset({"value": (DIMS, cells)}, {"column": table.data["column"]}), labels)
 
     @classmethod
     def of_frame(cls, frame: pd.DataFrame) -> Self:
@@ -81,11 +121,13 @@ class Arrangement:
     def variables(self) -> list[str]:
         return [name for name in VARIABLES if name in self.data.data_vars]
 
-    def headers(self, variables: list[str]) -> list[str]:
+    def headers(self, variables: list[str], with_units: bool = True) -> list[str]:
         """The header row, with each data column's `variables` side by side."""
+        columns = self.data.get_index("column")
+        units = self.units if with_units and self.units else [""] * len(columns)
         names = [
-            as_text(name) if variable == "value" else f"{as_text(name)}_{variable}"
-            for name in self.data.get_index("column")
+            with_unit(as_text(name) + ("" if variable == "value" else f"_{variable}"), unit)
+            for name, unit in zip(columns, units, strict=True)
             for variable in variables
         ]
         names += [label.header for label in self.labels]
@@ -109,5 +151,5 @@ class Arrangement:
             chunk = cells.isel(row=slice(start, stop)).compute()
             for first in range(0, stop - start, height):
                 last = min(first + height, stop - start)
-                labels = [label.values[start + first : start + last] for label in self.labels]
+                labels = [label.values.flat[start + first : start + last] for label in self.labels]
                 yield labels, np.stack([chunk[name].values[first:last] for name in variables], -1)

@@ -48,9 +48,15 @@ def write_parquet(table: Arrangement, variables: list[str], path: str) -> None:
     order = table.order(len(variables))
     number = pa.from_numpy_dtype(np.result_type(*(table.data[name].dtype for name in variables)))
     types = [number] * (len(order) - len(table.labels))
-    types += [_typed(label.values[:0]).type for label in table.labels]
-    names = _distinct(name or "row" for name in table.headers(variables))
-    schema = pa.schema(zip(names, (types[at] for at in order), strict=True))
+    types += [_typed(label.values.flat[:0]).type for label in table.labels]
+    names = _distinct(name or "row" for name in table.headers(variables, with_units=False))
+    # Programs read Parquet, so a unit goes in its field's metadata and not in the name.
+    units = [unit for unit in table.units or () for _ in variables]
+    notes = {at: {"unit": unit} for at, unit in enumerate(units) if unit}
+    schema = pa.schema(
+        pa.field(name, types[at], metadata=notes.get(at))
+        for name, at in zip(names, order, strict=True)
+    )
     with ParquetWriter(path, schema) as writer:
         for labels, cells in table.bands(variables):
             columns = [pa.array(c, from_pandas=True) for c in cells.reshape(len(cells), -1).T]

@@ -12,7 +12,7 @@ import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
 from givdist.parsing.grid import as_text
-from givdist.tables.arrangement import Arrangement
+from givdist.tables.arrangement import STATISTICS_NEED_DRAWS, Arrangement
 
 # Text that is a number written the one way a spreadsheet would show it again: not 007 or 1e3.
 _PLAIN_NUMBER = re.compile(r"(?=.{1,15}\Z)(?!-0\Z)-?(0|[1-9][0-9]*)(\.[0-9]*[1-9])?")
@@ -20,7 +20,7 @@ _NOTES = {
     "value": "The completed table. Shaded cells in italics are estimates; the rest are as given.",
     "lower": "The lower end of each estimate's range.",
     "upper": "The upper end of each estimate's range.",
-    "std": "The standard deviation of each estimate. It is 0 for a cell that was given exactly.",
+    "std": "The standard deviation of each estimate. A measured cell has 0, or its uncertainty.",
     "mean": "Use these for sums and averages: on the log scale, the values run low in them.",
 }
 
@@ -54,9 +54,12 @@ def _fill(book: xlsxwriter.Workbook, table: Arrangement) -> None:
             sheet.set_column(place, place, min(30, max(11, len(header) + 2)))
             _write_text(sheet, 0, place, header, heading)
     row = 0
-    for labels, cells in table.bands(variables):
+    marks = ["measured"] if "measured" in table.data.data_vars else []
+    for labels, cells in table.bands(variables + marks):
         estimated = np.zeros(cells.shape[:2], bool)
-        if "std" in variables:
+        if marks:
+            estimated, cells = cells[..., -1] == 0, cells[..., :-1]
+        elif "std" in variables:
             estimated = cells[..., variables.index("std")] > 0
         columns = [
             _label_cells(values, label.is_index)
@@ -74,6 +77,7 @@ def _fill(book: xlsxwriter.Workbook, table: Arrangement) -> None:
         notes = book.add_worksheet("notes")
         for row, name in enumerate(variables):
             notes.write_row(row, 0, [name, _NOTES[name]])
+        notes.write_string(len(variables) + 1, 0, STATISTICS_NEED_DRAWS)
 
 
 def _write_cell(sheet: Any, row: int, column: int, cell: float | str, style: Any = None) -> None:

@@ -6,9 +6,12 @@ from itertools import chain
 import pandas as pd
 import xarray as xr
 
+from givdist.data.matrix import DIMS
 from givdist.errors import InputError
-from givdist.store.location import Location, resolve
-from givdist.store.staging import check_output, staged_file
+from givdist.store.existing import check_output
+from givdist.store.location import Location, name_of, resolve
+from givdist.store.overlap import check_overlap
+from givdist.store.staging import staged_file
 from givdist.tables.arrangement import Arrangement
 from givdist.tables.flat_files import write_csv, write_parquet
 
@@ -23,13 +26,18 @@ _COLUMNS_WITH_RANGES = 5
 
 
 def check_table_output(
-    data: xr.Dataset, location: Location, overwrite: bool, ranges: bool = False
+    data: xr.Dataset, location: Location, overwrite: bool, ranges: bool = False, draws: int = 1
 ) -> None:
     """Refuse, before any work, an output that the completion of `data` cannot be written to."""
     suffix = _suffix(location, (*FILES, ".zarr"))
     check_output(location, overwrite, group=suffix == ".zarr")
+    check_overlap([data], [location])
     if suffix != ".zarr":
-        _check_size(Arrangement.of_matrix(data), location, suffix, ranges)
+        _check_size(Arrangement.of_matrix(data), location, suffix, ranges, draws)
+
+
+def check_frame_output(location: Location) -> None:
+    _suffix(location, FILES)
 
 
 def write_table(
@@ -40,6 +48,9 @@ def write_table(
     The table has the input's order and label columns. A workbook or a store always holds the
     uncertainty too; `ranges=True` adds it to CSV and Parquet, as further columns.
     """
+    if isinstance(completed, xr.DataArray) and "draw" in completed.dims:
+        write_draws(completed, location, overwrite=overwrite)
+        return
     if not isinstance(completed, xr.Dataset) or "value" not in completed.data_vars:
         raise InputError("write_table takes the result of an estimator's complete().")
     check_table_output(completed, location, overwrite, ranges)
@@ -49,6 +60,27 @@ def write_table(
         write_completion(completed, location, overwrite)
     else:
         _write(Arrangement.of_matrix(completed), location, overwrite, ranges)
+
+
+def write_draws(draws: xr.DataArray, location: Location, *, overwrite: bool = False) -> None:
+    """Write the result of `draw` as one long table whose first column is `draw`, or as `.zarr`."""
+    if not isinstance(draws, xr.DataArray) or set(draws.dims) != {"draw", *DIMS}:
+        raise InputError("write_draws takes the result of an estimator's draw().")
+    origin = xr.Dataset(attrs=draws.attrs)
+    origin.encoding = draws.encoding
+    check_overlap([origin], [location])
+    draws = draws.transpose("draw", *DIMS)
+    if (suffix := _suffix(location, (*FILES, ".zarr"))) == ".zarr":
+        from givdist.runtime.writing import write_completion
+
+        # A store's coordinates are flat, so drawn labels go in as variables.
+        drawn = [name for name, coord in draws.coords.items() if coord.ndim > 1]
+        stored = draws.to_dataset(name="value", promote_attrs=True).reset_coords(drawn)
+        write_completion(stored, location, overwrite)
+    else:
+        table = Arrangement.of_draws(draws)
+        _check_size(table, location, suffix, ranges=False)
+        _write(table, location, overwrite, ranges=False)
 
 
 def write_frame(frame: pd.DataFrame, location: Location, overwrite: bool = False) -> None:
@@ -71,8 +103,7 @@ def _write(table: Arrangement, location: Location, overwrite: bool, ranges: bool
 
 
 def _suffix(location: Location, allowed: tuple[str, ...]) -> str:
-    resolve(location)
-    suffix = os.path.splitext(os.fspath(location).rstrip("/"))[1].lower()
+    suffix = os.path.splitext(name_of(resolve(location)))[1].lower()
     if suffix not in allowed:
         raise InputError(
             f"Cannot tell which format to write {location} in. "
@@ -81,13 +112,15 @@ def _suffix(location: Location, allowed: tuple[str, ...]) -> str:
     return suffix
 
 
-def _check_size(table: Arrangement, location: Location, suffix: str, ranges: bool) -> None:
-    rows, columns = table.data.sizes["row"], table.data.sizes["column"]
+def _check_size(
+    table: Arrangement, location: Location, suffix: str, ranges: bool, draws: int = 1
+) -> None:
+    rows, columns = draws * table.data.sizes["row"], table.data.sizes["column"]
     copies = _COLUMNS_WITH_RANGES if ranges and suffix == ".parquet" else 1
     sizes = {"rows": rows, "columns": columns * copies + len(table.labels), "cells": rows * columns}
     limits = {".xlsx": WORKBOOK_LIMITS, ".parquet": PARQUET_LIMITS}.get(suffix, {})
     if suffix == ".xlsx" and all(sizes[name] <= limit for name, limit in limits.items()):
-        texts = chain(table.headers(["value"]), *(label.values for label in table.labels))
+        texts = chain(table.headers(["value"]), *(label.values.flat for label in table.labels))
         sizes["characters in one label"] = max(len(str(text)) for text in texts)
         limits = {"characters in one label": WORKBOOK_TEXT_LENGTH}
     for name, limit in limits.items():

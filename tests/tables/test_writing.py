@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
-from givdist import InputError, from_bounds, open_store, read_table, write_store
+from givdist import InputError, PCAImputer, from_bounds, open_store, read_table, write_store
 from givdist.tables.writing import check_table_output, write_frame, write_table
 
 TABLE = "lab,site,Pb,value,Zn,empty\nA,007,0.30000000000000004,-87.5,<2,\nB,NA,-3,dry,4,\n"
@@ -153,7 +153,7 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, name):
     ("shape", "name", "cause"),
     [
         ((2, 2), "out.json", "End its name with"),
-        ((2, 2), "old.csv", "--overwrite"),
+        ((2, 2), "old.csv", "overwrite=True"),
         ((2, 2), "absent/out.csv", "folder does not exist"),
         ((1_048_576, 1), "out.xlsx", "1,048,576 rows"),
         ((1, 16_385), "out.xlsx", "16,385 columns"),
@@ -165,3 +165,12 @@ def test_refused_before_any_work(tmp_path, shape, name, cause):
     (tmp_path / "old.csv").write_text("old")
     with pytest.raises(InputError, match=cause):
         check_table_output(from_bounds(da.zeros(shape), da.zeros(shape)), tmp_path / name, False)
+
+
+def test_a_workbook_marks_no_measured_cell_that_has_an_uncertainty(tmp_path):
+    values = np.arange(1.0, 9)[:, None] * [1, 10]
+    values[1, 1] = np.nan
+    data = from_bounds(values, values, sigma=np.full(values.shape, 0.1))
+    write_table(PCAImputer(1).fit(data).complete(data), tmp_path / "filled.xlsx")
+    rows = list(openpyxl.load_workbook(tmp_path / "filled.xlsx")["value"])[1:]
+    assert [[cell.font.i for cell in row] for row in rows] == np.isnan(values).tolist()

@@ -1,0 +1,1 @@
+"""Statistics with intervals, from a model's draws."""
