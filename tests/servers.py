@@ -1,5 +1,6 @@
 """Real processes on loopback: a scheduler, its workers, an S3 server and the command itself."""
 
+import logging
 import os
 import shutil
 import socket
@@ -70,6 +71,16 @@ def run_givdist(*arguments, env=None, fails=False, **options):
     return done
 
 
+def call_givdist(*arguments):
+    """A command in this process, which is quicker. A refusal is raised, not printed."""
+    from givdist.cli.main import app
+
+    try:
+        app(list(map(str, arguments)), standalone_mode=False)
+    finally:
+        logging.disable(logging.NOTSET)  # a command on a cluster silences Dask
+
+
 class Cluster(ExitStack):
     """A scheduler and single-threaded workers, each a process that a test may kill."""
 
@@ -87,10 +98,15 @@ class Cluster(ExitStack):
         wait_until(lambda: is_listening(port))
 
     def add_worker(self, *flags, env=None, prefix=()):
-        command = (*prefix, *DASK, "worker", self.address, "--host", "127.0.0.1", "--no-nanny")
-        flags = ("--nthreads", 1, "--no-dashboard", "--dashboard-address", "127.0.0.1:0", *flags)
-        self.workers.append(self.enter_context(running(*command, *flags, env=env or self.env)))
+        started = worker(self.address, *flags, env=env or self.env, prefix=prefix)
+        self.workers.append(self.enter_context(started))
         return self.workers[-1]
+
+
+def worker(address, *flags, env=None, prefix=()):
+    command = (*prefix, *DASK, "worker", address, "--host", "127.0.0.1", "--no-nanny")
+    flags = ("--nthreads", 1, "--no-dashboard", "--dashboard-address", "127.0.0.1:0", *flags)
+    return running(*command, *flags, env=env)
 
 
 @contextmanager

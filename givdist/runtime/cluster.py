@@ -1,6 +1,9 @@
 """Running graphs on a `distributed` cluster, and what can go wrong there."""
 
+import math
 import os
+import threading
+import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -14,7 +17,8 @@ from dask.optimization import cull
 from dask.task_spec import TaskRef
 
 from givdist.errors import ClusterError
-from givdist.runtime.connection import check_workers
+from givdist.runtime.config import current_config
+from givdist.runtime.connection import check_scheduler, check_workers
 from givdist.runtime.graph import Graph
 from givdist.runtime.plan import Resources, cut
 from givdist.runtime.progress import Listener
@@ -28,6 +32,9 @@ USABLE_SHARE = 0.75
 UNLIMITED_WORKER_BYTES = 4 * 2**30
 ATTEMPTS = 20
 GATHERED_AT_ONCE = 32
+SECONDS_BETWEEN_LOOKS = 0.5
+
+_submitting = threading.Lock()
 
 
 class _DataLostError(ClusterError):
@@ -36,6 +43,13 @@ class _DataLostError(ClusterError):
 
 def _exists(path: str) -> bool:
     return os.path.exists(path)
+
+
+@contextmanager
+def _large_graphs_allowed() -> Iterator[None]:
+    """The factors travel in the graph on purpose. One thread at a time, since all share this."""
+    with _submitting, dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
+        yield
 
 
 class ClusterExecutor(Executor):
@@ -53,32 +67,54 @@ class ClusterExecutor(Executor):
         self._stage: str | None = None
         self._keepers: dict[str, int] = {}
         self._can_retry = False
+        # Each worker's threads when they were last looked at, and the workers found fit for use.
+        self._crew: dict[str, int] = {}
+        self._checked: set[str] = set()
+        self._demand: distributed.Future | None = None
         with self._explaining():
-            check_workers(client)
-            self.threads = self.resources().threads
+            check_scheduler(client)
+        self._wait_for_a_worker(current_config().worker_timeout)
+        self.threads = sum(self._crew.values())
 
     def resources(self) -> Resources:
         with self._explaining():
-            workers = self.client.scheduler_info(n_workers=-1)["workers"].values()
-        threads = [worker["nthreads"] for worker in workers] or [1]
-        limits = [w["memory_limit"] or UNLIMITED_WORKER_BYTES for w in workers] or [2**30]
+            while not (workers := self.client.scheduler_info(n_workers=-1)["workers"].values()):
+                self._wait_for_a_worker()
+        threads = [worker["nthreads"] for worker in workers]
+        limits = [worker["memory_limit"] or UNLIMITED_WORKER_BYTES for worker in workers]
         room = [max(limit * USABLE_SHARE - WORKER_BASE_BYTES, 0) for limit in limits]
         per_task = min(free / count for free, count in zip(room, threads, strict=True)) / 2
         return Resources(sum(threads), per_task, sum(room) / 2)
 
     def crew_changed(self) -> bool:
-        return self._crew() != self._keepers
+        return self._crew != self._keepers
 
-    def _crew(self) -> dict[str, int]:
+    def _look_at_crew(self) -> dict[str, int]:
+        """A worker that has joined is checked before anything that it computed is used."""
         with self._explaining():
-            return dict(self.client.nthreads())
+            self._crew = dict(self.client.nthreads())
+            if joined := self._crew.keys() - self._checked:
+                self._checked |= check_workers(self.client, joined)
+        return self._crew
+
+    def _wait_for_a_worker(self, seconds: float = math.inf) -> None:
+        deadline = time.monotonic() + seconds
+        while not self._look_at_crew():
+            if self._demand is None:
+                # An adaptive cluster starts a worker only for a task, and keeps it for the result.
+                with self._explaining():
+                    self._demand = self.client.submit(int, pure=False)
+            if time.monotonic() > deadline:
+                raise ClusterError(f"The cluster has had no worker for {seconds:g} s. Start one.")
+            self.listener(self.last_event)
+            time.sleep(SECONDS_BETWEEN_LOOKS / 5)
 
     def run(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
         return self._gather(self._submit(graph.tasks, [ref.key for ref in wanted]))
 
     def keep(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
         # Dealt out evenly: each later pass follows these results, and waits for the fullest.
-        crew = self._keepers = self._crew()
+        crew = self._keepers = self._look_at_crew()
         shares = defaultdict(list)
         seats = [w for n in range(max(crew.values(), default=0)) for w in crew if n < crew[w]]
         for ref, worker in zip(wanted, cycle(seats or [None]), strict=False):
@@ -93,12 +129,22 @@ class ClusterExecutor(Executor):
         return [kept[ref.key] for ref in wanted]
 
     def _submit(self, tasks: dict[Any, Any], keys: list[Any], **options: Any) -> list[Any]:
-        with self._explaining():
+        with self._explaining(), _large_graphs_allowed():
             return list(self.client.get(tasks, keys, sync=False, **options))
 
     def send(self, values: list[Any]) -> list[Any]:
-        with self._explaining():
-            return self.client.scatter(values, hash=False)
+        while True:
+            self._wait_for_a_worker()
+            with self._explaining():
+                try:
+                    return self.client.scatter(values, hash=False, timeout=SECONDS_BETWEEN_LOOKS)
+                except TimeoutError:  # the last worker has just gone, or all are paused
+                    self.listener(self.last_event)
+                except OSError:
+                    if self.client.status != "running":
+                        raise
+                    self._look_at_crew()  # it was a worker that broke off, if the scheduler answers
+                    raise _DataLostError("The cluster keeps losing its workers.") from None
 
     def recovering(self, work: Callable[[], Any], forget: Callable[[], None]) -> Any:
         for _ in range(ATTEMPTS - 1):
@@ -124,8 +170,10 @@ class ClusterExecutor(Executor):
 
     def compute(self, *collections: Any, stage: str | None = None) -> tuple[Any, ...]:
         lazy = [each for each in collections if dask.is_dask_collection(each)]
-        with self._counting(stage), self._explaining():
-            values = iter(self._gather(self.client.compute(lazy)) if lazy else ())
+        with self._explaining(), _large_graphs_allowed():
+            futures = self.client.compute(lazy) if lazy else []
+        with self._counting(stage):
+            values = iter(self._gather(futures) if lazy else ())
         return tuple(next(values) if dask.is_dask_collection(c) else c for c in collections)
 
     @contextmanager
@@ -159,30 +207,25 @@ class ClusterExecutor(Executor):
 
     def _check_keepers(self) -> None:
         """A task that prefers a dead worker is never given to one that joins an empty cluster."""
-        if (
-            self._can_retry
-            and self._keepers
-            and (crew := self._crew())
-            and self._keepers.keys() - crew
-        ):
+        if self._can_retry and self._crew and self._keepers.keys() - self._crew:
             self._keepers = {}
             raise _DataLostError("The cluster keeps losing its workers.")
 
     def _settled(self, futures: list[Any]) -> bool:
         try:
-            distributed.wait(futures, timeout=0.5)
+            distributed.wait(futures, timeout=SECONDS_BETWEEN_LOOKS)
         except TimeoutError:
+            self._look_at_crew()
             for failed in (future for future in futures if future.status == "error"):
                 failed.result()
             return False
+        self._look_at_crew()
         return True
 
     @contextmanager
     def _explaining(self) -> Iterator[None]:
-        # The factors travel in the graph on purpose: that is their second home.
         try:
-            with dask.config.set({"distributed.admin.large-graph-warning-threshold": "2GB"}):
-                yield
+            yield
         except distributed.KilledWorker:
             raise ClusterError(
                 "Several workers died on the same task, most likely for want of memory. "

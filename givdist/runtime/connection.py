@@ -1,15 +1,18 @@
-"""Reaching a scheduler, and checking that its workers can run our tasks."""
+"""Reaching a scheduler, and checking that it and its workers can run our tasks."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from typing import Any
+from weakref import WeakSet
 
 import distributed
 
 from givdist.errors import ClusterError
 from givdist.runtime.config import current_config
 from givdist.version import __version__
+
+_with_checked_scheduler: WeakSet[distributed.Client] = WeakSet()
 
 
 @contextmanager
@@ -28,25 +31,48 @@ def connect(address: str) -> Iterator[distributed.Client]:
         yield client
 
 
-def check_workers(client: distributed.Client) -> None:
-    """Wait for a first worker, and refuse any that lacks this version of givdist."""
-    wait = current_config().worker_timeout
-    try:
-        client.wait_for_workers(1, timeout=wait)
-    except TimeoutError:
-        raise ClusterError(f"The cluster has had no worker for {wait:g} s. Start one.") from None
-
-    # First, because code sent from another version of Python crashes the worker that runs it.
-    ours = "{}.{}".format(*sys.version_info)
+def check_scheduler(client: distributed.Client) -> None:
+    """Refuse a scheduler that lacks this version of givdist: it unpacks each graph."""
+    if client in _with_checked_scheduler:
+        return
     reported: Any = client.get_versions()
-    for worker, versions in reported["workers"].items():
-        theirs = ".".join(versions["host"]["python"].split(".")[:2])
-        if theirs != ours:
-            raise ClusterError(
-                f"The worker at {worker} has Python {theirs}, but this client has Python {ours}. "
-                "Use the same version on both."
-            )
+    _check_python("The scheduler", reported["scheduler"])
+    _check_givdist("The scheduler", client.run_on_scheduler(_version_probe()))
+    _with_checked_scheduler.add(client)
 
+
+def check_workers(client: distributed.Client, workers: Collection[str]) -> set[str]:
+    """Refuse any of them that lacks this version of givdist. Returns those that answered."""
+    reported: Any = client.get_versions()
+    present = [worker for worker in workers if worker in reported["workers"]]
+    for worker in present:
+        _check_python(f"The worker at {worker}", reported["workers"][worker])
+    found = client.run(_version_probe(), workers=present, on_error="ignore") if present else {}
+    for worker, version in found.items():
+        _check_givdist(f"The worker at {worker}", version)
+    return set(found)
+
+
+def _check_python(who: str, versions: dict[str, Any]) -> None:
+    """Before any code is sent, because another version of Python crashes on running it."""
+    ours = "{}.{}".format(*sys.version_info)
+    theirs = ".".join(versions["host"]["python"].split(".")[:2])
+    if theirs != ours:
+        raise ClusterError(
+            f"{who} has Python {theirs}, but this client has Python {ours}. "
+            "Use the same version on both."
+        )
+
+
+def _check_givdist(who: str, found: str) -> None:
+    if found != f"givdist {__version__}":
+        raise ClusterError(
+            f"{who} has {found}, but this client has givdist {__version__}. "
+            "Install the same version on both."
+        )
+
+
+def _version_probe() -> Callable[[], str]:
     # Nested, so that it is sent as code and runs where givdist is missing.
     def installed_version() -> str:
         try:
@@ -54,9 +80,4 @@ def check_workers(client: distributed.Client) -> None:
         except ImportError:
             return "no givdist"
 
-    for worker, found in client.run(installed_version, on_error="ignore").items():
-        if found != f"givdist {__version__}":
-            raise ClusterError(
-                f"The worker at {worker} has {found}, but this client has givdist {__version__}. "
-                "Install the same version on both."
-            )
+    return installed_version

@@ -21,8 +21,10 @@ class Executor:
 
     remote = False
 
-    def __init__(self, threads: int = 1, listener: Listener = ignore) -> None:
-        self.threads = threads
+    def __init__(
+        self, threads: int = 1, listener: Listener = ignore, memory: int | None = None
+    ) -> None:
+        self.threads, self._memory = threads, memory
         self.listener = listener
         self.last_event = Event("Starting")
 
@@ -33,7 +35,7 @@ class Executor:
         self.listener(self.last_event)
 
     def resources(self) -> Resources:
-        memory = current_config().memory or _local_memory()
+        memory = current_config().memory or self._memory or _local_memory()
         return Resources(self.threads, memory / 4 / self.threads, memory / 2)
 
     def run(self, graph: Graph, wanted: Sequence[TaskRef], serial: bool = False) -> list[Any]:
@@ -85,7 +87,12 @@ class Executor:
         """`function(shared, item)` for each item, as independent tasks with the caller's config."""
         graph = Graph()
         config, common = current_config(), graph.constant(shared)
-        tasks = [graph.add(_configured_call, config, function, common, item) for item in items]
+        # Named for the function, as the dashboard shows it.
+        name = f"{getattr(function, '__name__', 'map').strip('_')}-{graph.token}"
+        tasks = [
+            graph.add(_configured_call, config, function, common, item, key=(name, number))
+            for number, item in enumerate(items)
+        ]
         return self.run_stage(graph, tasks, stage, serial=len(tasks) < 2)
 
     def run_stage(

@@ -1,12 +1,13 @@
+import dask
 import numpy as np
 import pytest
 import xarray as xr
-from distributed import Client
+from distributed import Client, Event
 
 import givdist
 from benchmarks.workloads import planted
 from examples import laptop_to_cluster
-from tests.servers import Cluster, run_givdist, wait_until
+from tests.servers import Cluster, call_givdist, run_givdist, wait_until
 
 DATA = planted(200, 30, 3, dtype=np.float64).data
 
@@ -15,6 +16,12 @@ DATA = planted(200, 30, 3, dtype=np.float64).data
 def store(tmp_path):
     givdist.write_store(DATA, tmp_path / "x.zarr")
     return tmp_path / "x.zarr"
+
+
+@pytest.fixture(scope="module")
+def lone_worker():
+    with Cluster(workers=1) as cluster:
+        yield cluster.address
 
 
 def paper(iterations):
@@ -26,13 +33,13 @@ def iteration(job):
     return int(progress.split()[-1]) if progress.startswith("Fitting") else 0
 
 
-def test_a_job_outlives_its_client_on_one_single_threaded_worker(store, tmp_path):
-    with Cluster(workers=1) as cluster:
-        with Client(cluster.address):
-            job_id = givdist.submit(givdist.IntervalNMF(), store, tmp_path / "model.zarr").id
-        with Client(cluster.address):
-            status = givdist.get_job(job_id).wait(120)
-            assert [each.id for each in givdist.list_jobs()] == [job_id]
+def test_a_job_outlives_its_client_on_one_single_threaded_worker(lone_worker, store, tmp_path):
+    with Client(lone_worker):
+        before = [each.id for each in givdist.list_jobs()]
+        job_id = givdist.submit(givdist.IntervalNMF(), store, tmp_path / "model.zarr").id
+    with Client(lone_worker):
+        status = givdist.get_job(job_id).wait(120)
+        assert [each.id for each in givdist.list_jobs()] == [*before, job_id]
     assert (status.state, status.attempts) == ("finished", 1)
     expected = givdist.IntervalNMF().fit(DATA)
     assert status.message == expected.summary()
@@ -59,6 +66,27 @@ def test_a_job_survives_the_loss_of_more_drivers_than_dask_allows(store, tmp_pat
     np.testing.assert_allclose(found.components_, paper(300).fit(DATA).components_, rtol=1e-8)
 
 
+def test_jobs_that_share_a_worker_keep_their_own_settings(lone_worker, store, tmp_path):
+    class AfterBothHaveBegun(givdist.IntervalNMF):
+        def fit_and_save(self, X, path, overwrite=False):
+            Event(path).set()
+            for name in ("one", "two"):
+                Event(str(tmp_path / f"{name}.zarr")).wait(60)
+            return super().fit_and_save(X, path, overwrite)
+
+    jobs = []
+    with Client(lone_worker):
+        for name in ("one", "two"):
+            config = {"scratch": tmp_path / name, "driver-limit": 1000}
+            with dask.config.set(givdist=config):
+                model = AfterBothHaveBegun(3, max_iter=1)
+                jobs.append(givdist.submit(model, store, tmp_path / f"{name}.zarr"))
+        for job in jobs:
+            job.wait(120)
+    # Each folder is made by the first scratch store in it, and is left empty.
+    assert [list((tmp_path / name).iterdir()) for name in ("one", "two")] == [[], []]
+
+
 def test_a_failure_is_recorded_with_its_cause(client, store, tmp_path):
     job = givdist.submit(givdist.IntervalNMF(scale="log"), store, tmp_path / "model.zarr")
     with pytest.raises(givdist.JobError, match="has no logarithm"):
@@ -72,6 +100,8 @@ def test_what_can_be_refused_at_once_is(client, store, tmp_path):
         (paper(0), store, tmp_path / "model.zarr", "max_iter"),
         (paper(5), tmp_path / "typo.zarr", tmp_path / "model.zarr", "does not exist"),
         (paper(5), store, store, "already exists"),
+        (paper(5), store, store / "model.zarr", "inside an input"),
+        (paper(5).set_params(checkpoint=tmp_path / "m"), store, tmp_path / "m", "overlap"),
     ]:
         with pytest.raises(givdist.InputError, match=message):
             givdist.submit(estimator, source, output)
@@ -84,29 +114,26 @@ def test_jobs_need_a_cluster(store, tmp_path):
         givdist.submit(paper(5), store, tmp_path / "model.zarr")
 
 
-def test_detach_status_and_cancel_from_the_command_line(client, scheduler, store, tmp_path):
-    env = {"GIVDIST_SCHEDULER": scheduler}
-    command = (
-        "fit",
-        "x.zarr",
-        "-o",
-        "model.zarr",
-        "--rank",
-        3,
-        "--solver",
-        "mu",
-        "--tol",
-        0,
-        "--detach",
-    )
-    job_id = run_givdist(*command, "--max-iter", 10**6, env=env, cwd=tmp_path).stdout.strip()
+def test_detach_status_and_cancel_from_the_command_line(
+    scheduler, store, tmp_path, monkeypatch, capsys
+):
+    def printed(*arguments):
+        call_givdist(*arguments)
+        return capsys.readouterr().out.strip()
+
+    monkeypatch.setenv("GIVDIST_SCHEDULER", scheduler)
+    monkeypatch.chdir(tmp_path)
+    command = ("fit", "x.zarr", "-o", "model.zarr", "--rank", 3, "--solver", "mu", "--tol", 0)
+    job_id = printed(*command, "--max-iter", 10**6, "--detach")
     wait_until(lambda: list(tmp_path.glob("model.zarr.checkpoint/[0-9]")))
-    assert f"{job_id}  running (Fitting, iteration" in run_givdist("status", env=env).stdout
-    assert run_givdist("cancel", job_id, env=env).stdout.startswith(f"{job_id}  cancelled")
+    wait_until(lambda: f"{job_id}  running (Fitting, iteration" in printed("status"))
+    with pytest.raises(givdist.JobError, match="Another process is writing"):
+        printed("status", printed(*command, "--detach"), "--wait")
+    assert printed("cancel", job_id).startswith(f"{job_id}  cancelled")
     assert not (tmp_path / "model.zarr").exists()
 
-    job_id = run_givdist(*command, "--max-iter", 1, env=env, cwd=tmp_path).stdout.strip()
-    assert "resumed from a checkpoint" in run_givdist("status", job_id, "--wait", env=env).stdout
+    job_id = printed(*command, "--max-iter", 1, "--detach")
+    assert "resumed from a checkpoint" in run_givdist("status", job_id, "--wait").stdout
     assert givdist.load_model(tmp_path / "model.zarr").n_iter_ > 1
 
 

@@ -15,9 +15,22 @@ import givdist
 from benchmarks import imputation
 from benchmarks.workloads import planted
 from givdist.runtime.progress import listening
-from tests.servers import GIVDIST, Cluster, free_port, run_givdist, running, wait_until
+from tests.servers import (
+    GIVDIST,
+    Cluster,
+    call_givdist,
+    free_port,
+    run_givdist,
+    running,
+    wait_until,
+)
 
 DATA = planted(600, 50, 3, dtype=np.float64).data
+SAVING_OFTEN = """
+import givdist.cli.main, givdist.runtime.checkpoint
+givdist.runtime.checkpoint.SHARE_OF_TIME = 1
+givdist.cli.main.main()
+"""
 
 
 @pytest.fixture
@@ -52,11 +65,17 @@ def finished_states(store):
     return [path for path in store.parent.glob("model.zarr.checkpoint/*") if path.name.isdigit()]
 
 
-def assert_resumed(store, done, iterations):
-    assert "resumed from a checkpoint" in done.stdout
+def assert_resumes(store, capsys, *flags):
+    """The command goes a few iterations past its checkpoint, to the undisturbed answer."""
+    copy = shutil.copytree(store.with_name("model.zarr.checkpoint"), store.with_name("copy"))
+    saved = givdist.IntervalNMF(3, solver="mu", max_iter=1, checkpoint=copy).fit(store).n_iter_
+    call_givdist(*fit_command(store, saved + 5), *flags)
+    assert f"resumed from a checkpoint at iteration {saved}" in capsys.readouterr().out.replace(
+        ",", ""
+    )
     model = givdist.load_model(store.with_name("model.zarr"))
     np.testing.assert_allclose(
-        model.components_, undisturbed(iterations).components_, rtol=1e-7, atol=1e-12
+        model.components_, undisturbed(saved + 5).components_, rtol=1e-7, atol=1e-12
     )
     assert sorted(path.name for path in store.parent.iterdir()) == ["model.zarr", "x.zarr"]
 
@@ -93,9 +112,10 @@ def test_workers_may_die_and_join_and_no_iteration_is_replayed(store, tmp_path, 
 
 
 @pytest.mark.parametrize("moment", ["between saves", "during a save", "ctrl-c"])
-def test_a_stopped_command_resumes(store, moment):
-    command = fit_command(store, 6000)
-    with running(*GIVDIST, *command, stderr=subprocess.PIPE, text=True) as process:
+def test_a_stopped_command_resumes(store, capsys, moment):
+    command = fit_command(store, 10**7)
+    eager = (sys.executable, "-c", SAVING_OFTEN)
+    with running(*eager, *command, stderr=subprocess.PIPE, text=True) as process:
         wait_until(lambda: finished_states(store))
         if moment == "during a save":
             wait_until(lambda: list(store.parent.glob("model.zarr.checkpoint/*.partial")), pause=0)
@@ -103,11 +123,11 @@ def test_a_stopped_command_resumes(store, moment):
         assert "Traceback" not in process.communicate(timeout=20)[1]
         assert process.returncode
     assert not store.with_name("model.zarr").exists()
-    assert_resumed(store, run_givdist(*command), 6000)
+    assert_resumes(store, capsys)
 
 
-def test_a_fit_resumes_on_a_new_cluster_when_its_scheduler_dies(store):
-    command = fit_command(store, 150)
+def test_a_fit_resumes_on_a_new_cluster_when_its_scheduler_dies(store, scheduler, capsys):
+    command = fit_command(store, 10**7)
     with (
         Cluster(workers=1) as cluster,
         running(
@@ -118,8 +138,7 @@ def test_a_fit_resumes_on_a_new_cluster_when_its_scheduler_dies(store):
         cluster.scheduler.kill()
         error = process.communicate(timeout=60)[1]
     assert error == "Error: The connection to the scheduler was lost.\n"
-    with Cluster(workers=1) as cluster:
-        assert_resumed(store, run_givdist(*command, "--scheduler", cluster.address), 150)
+    assert_resumes(store, capsys, "--scheduler", scheduler)
 
 
 @pytest.mark.parametrize("replacing", [False, True])
@@ -131,18 +150,13 @@ def test_a_killed_write_is_plainly_unfinished_and_spares_the_old_store(store, re
         "givdist.write_store(givdist.from_bounds(x, x), sys.argv[1], overwrite=True)"
     )
     with running(sys.executable, "-c", script, store):
-        wait_until(
-            lambda: (
-                list(store.parent.glob("*/mask/c/*"))
-                and list(store.parent.glob("*.partial/mask/c/*"))
-            )
-        )
+        wait_until(lambda: list(store.parent.glob("*.partial/mask/c/*")))
     if replacing:
         np.testing.assert_array_equal(givdist.open_store(store)["mask"], DATA["mask"])
     else:
         with pytest.raises(givdist.StoreError, match="unfinished"):
             givdist.open_store(store)
-    givdist.write_store(DATA, store, overwrite=True)
+    givdist.write_store(DATA, store, overwrite=replacing)
     assert list(store.parent.iterdir()) == [store]
 
 
@@ -193,7 +207,8 @@ def test_a_detached_imputation_survives_the_loss_of_a_worker(tmp_path):
         client.wait_for_workers(2)
         command = ("impute", "x.zarr", "-o", "filled.zarr", "--scheduler", cluster.address)
         job = givdist.get_job(run_givdist(*command, "--detach", cwd=tmp_path).stdout.strip())
-        wait_until(lambda: "first_stage" in str(client.processing()))
+        # The driver, and a task of its own on each worker.
+        wait_until(lambda: sum(map(len, client.processing().values())) > 2)
         cluster.workers[0].kill()
         job.wait(120)
     expected = givdist.NeuralImputer().fit_transform(gappy)
