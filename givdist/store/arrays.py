@@ -24,10 +24,17 @@ class _NoHoles(WrapperStore[Store]):
     """Zarr reads a missing chunk as the fill value. We write every chunk, so a hole is damage."""
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        found = await super().get(key, prototype, byte_range)
-        if found is None and key.startswith("c/"):
-            raise FileNotFoundError(f"chunk {key} is missing. Restore the store or write it again")
-        return found
+        return _present(key, await super().get(key, prototype, byte_range))
+
+    def get_sync(self, key: str, **options: Any) -> Any:
+        """What Zarr's fused pipeline reads by, in the versions that have it."""
+        return _present(key, super().get_sync(key, **options))  # type: ignore[misc]
+
+
+def _present(key: str, found: Any) -> Any:
+    if found is None and key.startswith("c/"):
+        raise FileNotFoundError(f"chunk {key} is missing. Restore the store or write it again")
+    return found
 
 
 def zarr_store(url: str, read_only: bool) -> Store:

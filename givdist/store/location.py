@@ -80,7 +80,7 @@ def _identity(path: UPath) -> Hashable:
     try:
         found = os.stat(str(path))
     except OSError:
-        return (name, _identity(path.parent)) if name else path.parts
+        return (name, _identity(path.parent)) if name else path.anchor.casefold()
     return name, found.st_dev, found.st_ino
 
 

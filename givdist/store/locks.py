@@ -23,7 +23,8 @@ class Lock(ABC):
     """The right to write `url`. Making one acquires it, or raises `StoreError`.
 
     `take_over` is for a caller who knows that the last holder was given up for lost. Should that
-    one still be running, its `check` fails, so it puts nothing in place.
+    one still be running, its `check` fails, so it puts nothing in place. `earlier` is a lock that
+    the same writer already has.
     """
 
     # Whether the last holder did not end tidily, and so may have left drafts.
@@ -31,8 +32,11 @@ class Lock(ABC):
     # Set while this holder has something that the next must clear if this one does not.
     untidy = False
 
-    def __init__(self, url: str, take_over: bool) -> None:
+    def __init__(self, url: str, take_over: bool, earlier: "Lock | None") -> None:
         self.url = url
+        # A writer has one id in all its leases, so one wait shows that all of them have lapsed.
+        self.writer: bytes = earlier.writer if earlier else uuid.uuid4().hex.encode()
+        self.dead_writers: set[bytes] = earlier.dead_writers if earlier else set()
         with reaching(url, "write"):
             self._acquire(take_over)
 
@@ -56,8 +60,8 @@ class Lock(ABC):
         )
 
 
-def acquire(url: str, take_over: bool = False) -> Lock:
-    return (_Lease if is_remote(url) else _FileLock)(url, take_over)
+def acquire(url: str, take_over: bool, earlier: Lock | None) -> Lock:
+    return (_Lease if is_remote(url) else _FileLock)(url, take_over, earlier)
 
 
 class _FileLock(Lock):
@@ -95,7 +99,7 @@ class _Lease(Lock):
 
     def _acquire(self, take_over: bool) -> None:
         self._system, self._path = filesystem(self.url + LOCK_SUFFIX)
-        self._holder, self._renewals = uuid.uuid4().hex.encode(), itertools.count()
+        self._renewals = itertools.count()
         try:
             self._write(mode="create")
         except PermissionError:
@@ -113,7 +117,7 @@ class _Lease(Lock):
         self._renewing.start()
 
     def held(self) -> bool:
-        return self._read().startswith(self._holder)
+        return self._read().startswith(self.writer)
 
     def release(self) -> None:
         self._released.set()
@@ -129,10 +133,12 @@ class _Lease(Lock):
 
     def _outwait(self) -> None:
         seen, lapses = self._read(), time.monotonic() + LEASE_SECONDS
-        while seen and time.monotonic() < lapses:
+        writer = seen.partition(b" ")[0]
+        while writer and writer not in self.dead_writers and time.monotonic() < lapses:
             time.sleep(RENEWAL_SECONDS / 4)
             if self._read() != seen:
                 raise self._busy()
+        self.dead_writers.add(writer)
 
     def _renew(self) -> None:
         while not self._released.wait(RENEWAL_SECONDS):
@@ -148,5 +154,5 @@ class _Lease(Lock):
             return b""
 
     def _write(self, mode: str = "overwrite") -> None:
-        stamp = b"%b %012d" % (self._holder, next(self._renewals))
+        stamp = b"%b %012d" % (self.writer, next(self._renewals))
         self._system.pipe_file(self._path, stamp, mode=mode)

@@ -49,7 +49,7 @@ def locked(url: str, take_over: bool = False) -> Iterator[Lock]:
         lock.check()
         yield lock
         return
-    lock = acquire(url, take_over)
+    lock = acquire(url, take_over, next(iter(_held.get()), None))
     token = _held.set((*_held.get(), lock))
     try:
         if lock.inherited:

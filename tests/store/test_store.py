@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+import zarr
 from hypothesis import given
 from hypothesis import strategies as st
+from zarr.core import codec_pipeline
 
 import givdist
 from benchmarks.workloads import planted
@@ -115,6 +117,18 @@ def test_harm_to_any_array_is_an_error(tmp_path, kind, harm, message):
             # A fit finds each record's row from `first_cell`, so it never reads `cell_row`.
             givdist.open_store(path).compute() if array.parent.name == "cell_row" else use(path)
         chunk.write_bytes(whole)
+
+
+@pytest.mark.parametrize(
+    "pipeline", [name for name in dir(codec_pipeline) if "CodecPipeline" in name[1:]]
+)
+def test_a_missing_chunk_is_an_error_in_each_of_zarrs_pipelines(store, pipeline):
+    (store / "hi/c/0/0").unlink()
+    with (
+        zarr.config.set({"codec_pipeline.path": f"{codec_pipeline.__name__}.{pipeline}"}),
+        pytest.raises(StoreError, match="is missing"),
+    ):
+        givdist.open_store(store).compute()
 
 
 @pytest.mark.parametrize(
