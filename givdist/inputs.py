@@ -1,6 +1,5 @@
 """Whatever a user passes as data, as an interval matrix."""
 
-import os
 from typing import Any
 
 import pandas as pd
@@ -12,12 +11,13 @@ from givdist.data.matrix import DIMS, check_not_empty, from_bounds, shape_of
 from givdist.data.sparse import is_sparse
 from givdist.errors import InputError
 from givdist.parsing.frames import as_pandas
+from givdist.store.location import is_location
 
 
 def as_matrix(source: Any, **table_options: Any) -> xr.Dataset:
     """A Dataset, a store or table by path or URL, any DataFrame, or an array with NaN gaps."""
     source = as_pandas(source)
-    if isinstance(source, str | os.PathLike | pd.DataFrame):
+    if is_location(source) or isinstance(source, pd.DataFrame):
         return _read(source, table_options)
     if isinstance(source, xr.Dataset):
         return _conformed(source)

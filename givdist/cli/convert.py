@@ -1,6 +1,5 @@
 """`givdist convert`: a table to a store."""
 
-import sys
 from functools import partial
 from typing import Annotated, Any
 
@@ -8,7 +7,7 @@ import typer
 
 from givdist.cli.table_options import with_table_options
 from givdist.cli.work import Detach, Overwrite, Scheduler, run
-from givdist.errors import InputError, name_some
+from givdist.errors import InputError
 
 
 @with_table_options
@@ -30,9 +29,11 @@ def convert(
 
     givdist convert soil.csv soil.zarr --index site --columns Ag:Zn
 
+    givdist convert portal-export.csv water.zarr
+
     givdist convert titres.tsv titres.zarr --row virus --column serum --value titre
 
-    givdist convert lab.xlsx lab.zarr --sheet March --skip-rows 2 --limit-row 3
+    givdist convert lab.xlsx lab.zarr --sheet March --limit-row 3
     """
     from givdist.parsing.sources import is_table
     from givdist.runtime.footprint import Footprint
@@ -48,6 +49,7 @@ def convert(
 
 
 def _convert(source: str, store: str, table: dict[str, Any], overwrite: bool) -> str:
+    from givdist.data.notes import piled_note, table_notes
     from givdist.parsing.conversion import convert_table
     from givdist.runtime.progress import Event, current_listener
 
@@ -57,13 +59,11 @@ def _convert(source: str, store: str, table: dict[str, Any], overwrite: bool) ->
             listener(Event(stage, done, total))
 
         written = convert_table(source, store, overwrite, table, _write_whole, report)
-    for key, heading in (("carried", "Carried through as labels"), ("unused", "Left out")):
-        if written.table.get(key):
-            print(f"{heading}: {name_some(written.table[key])}.", file=sys.stderr)
-    return (
+    wrote = (
         f"Wrote {store}: {written.rows:,} rows by {written.columns:,} columns, with "
         f"{written.exact:,} exact cells, {written.intervals:,} intervals and {written.gaps:,} gaps."
     )
+    return "\n".join([wrote, *table_notes(written.table), *piled_note(written.table)])
 
 
 def _write_whole(data: Any, store: Any, overwrite: bool) -> None:

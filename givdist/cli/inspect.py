@@ -6,10 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from givdist.cli.table_options import with_table_options
-from givdist.errors import name_some
 
 MOST_COLUMNS = 200
-NAME_WIDTH = 32
+NAME_WIDTH = 48
 
 
 @with_table_options
@@ -24,7 +23,7 @@ def inspect(
 
     givdist inspect soil.csv --index site
 
-    givdist inspect lab.xlsx --sheet March --skip-rows 2 --limit-row 3 --json
+    givdist inspect lab.xlsx --sheet March --limit-row 3 --json
     """
     from givdist.inputs import as_matrix
     from givdist.parsing.inspection import describe
@@ -34,6 +33,8 @@ def inspect(
 
 
 def _lines(found: dict[str, Any]) -> list[str]:
+    from givdist.data.notes import table_notes
+
     height, width = found["shape"]
     lines = [
         f"{height:,} rows by {width:,} columns: {found['exact']:,} exact cells, "
@@ -44,9 +45,7 @@ def _lines(found: dict[str, Any]) -> list[str]:
     if width > MOST_COLUMNS:
         lines.append(f"and {width - MOST_COLUMNS:,} more columns, which --json lists")
     notes = [f"Row names: {found['index']!r}."] if found["index"] else []
-    for key, heading in (("carried", "Not data, carried through"), ("unused", "Left out")):
-        if found[key]:
-            notes.append(f"{heading}: {name_some(map(_shortened, found[key]), 50)}.")
+    notes += table_notes(found, most=50)
     notes += [f"Check: {hint['message']}" for hint in found["hints"]]
     return [*lines, "", *notes] if notes else lines
 
@@ -56,21 +55,22 @@ def _column_lines(columns: list[dict[str, Any]]) -> list[str]:
     for column in columns:
         kinds = [_limits("<", column["below_limits"]), _limits(">", column["above_limits"])]
         kinds.append(f"{column['range']:,} ranges" if column["range"] else "")
-        # Control characters in a name must not reach the terminal.
-        name = "".join(c if c.isprintable() else repr(c)[1:-1] for c in _shortened(column["name"]))
         counts = [f"{column[kind]:,}" for kind in ("exact", "interval", "missing")]
         extremes = ["" if column[end] is None else f"{column[end]:.5g}" for end in ("min", "max")]
-        rows.append([name, *counts, *extremes, " ".join(filter(None, kinds))])
+        rows.append([_shown(column["name"]), *counts, *extremes, " ".join(filter(None, kinds))])
+    forms = ["{:<{}}", *["{:>{}}"] * 5, "{:<{}}"]
+    if any(units := [_shown(column["unit"]) for column in columns]):
+        forms.insert(1, "{:<{}}")
+        rows = [[row[0], unit, *row[1:]] for row, unit in zip(rows, ["unit", *units], strict=True)]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    return [
-        "  ".join(map(str.format, ["{:<{}}", *["{:>{}}"] * 5, "{:<{}}"], row, widths)).rstrip()
-        for row in rows
-    ]
+    return ["  ".join(map(str.format, forms, row, widths)).rstrip() for row in rows]
 
 
 def _limits(sign: str, limits: list[float]) -> str:
     return " ".join([f"{sign}{limit:g}" for limit in limits[:3]] + ["..."] * (len(limits) > 3))
 
 
-def _shortened(name: str) -> str:
-    return name if len(name) <= NAME_WIDTH else f"{name[: NAME_WIDTH - 3]}..."
+def _shown(name: str) -> str:
+    """Control characters in a name must not reach the terminal."""
+    name = name if len(name) <= NAME_WIDTH else f"{name[: NAME_WIDTH - 3]}..."
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import os
 import re
 from collections.abc import Callable
 from dataclasses import Field, fields
@@ -27,10 +28,17 @@ def with_table_options(command: Callable[..., Any]) -> Callable[..., Any]:
     def with_flags(*arguments: Any, **named: Any) -> Any:
         values = {flag.name.removeprefix(_PREFIX): named.pop(flag.name, None) for flag in flags}
         table = {name: value for name, value in values.items() if value not in (None, False, [])}
+        for name in ("row", "column", "sign"):
+            if len(table.get(name, ())) == 1:
+                (table[name],) = table[name]
         if "words" in table:
             table["words"] = _pairs(table["words"], "--words", "TEXT=CELL, as in '*=0-4'")
         if "limit" in table:
             table["limit"] = _limit(table["limit"])
+        for name in ("limit", "uncertainty"):
+            # A detached job reads the file on a worker, whose folder is another.
+            if isinstance(table.get(name), str) and os.path.isfile(table[name]):
+                table[name] = os.path.abspath(table[name])
         with command_line():
             return command(*arguments, **named, table=table)
 

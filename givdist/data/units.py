@@ -154,24 +154,23 @@ def read_unit(text: str) -> Unit:
         return Unit(basis=joined)
     if _ALONE.fullmatch(joined):
         return Unit(basis=re.sub("^deg(rees?)?", "°", joined) + basis, known=True)
-    parts = re.split(r" ?/ ?| per ", _ALIASES.get(joined, folded))
+    parts = re.split(r" ?/ ?| per ", _ALIASES.get(joined, re.sub("^(?:1 ?)?/|^per ", "#/", folded)))
     terms = [_terms(part, -1 if at else 1) for at, part in enumerate(parts)]
     if not all(terms) or terms[0][0][2] < 0:
         # Such as mg N/L, or fibres/L.
         known = any(terms) and len(parts) > 1 and all(map(_is_wordlike, parts))
-        return Unit(basis=joined + basis, known=known and joined != "n/a")
+        return Unit(basis=joined + basis, known=known)
     return Unit(tuple(term for part in terms for term in part), basis, True)
 
 
 def _is_wordlike(part: str) -> bool:
-    return (
-        re.fullmatch(r"(?:[0-9]{1,4} ?)?[^\W\d]{1,12}[0-9]?(?: [^\W\d]\w{0,5})?", part) is not None
-    )
+    word = re.fullmatch(r"(?:[0-9]{1,4} ?)?([^\W\d]{1,12}|#)[0-9]?( [^\W\d]\w{0,9})?", part)
+    return word is not None and (word[1] in _SYMBOLS or (len(word[1]) > 1 and not word[2]))
 
 
 def _terms(text: str, sign: int) -> list[tuple[float, str, int]]:
     """The terms of a product such as `mg L-1`. None of them, if any is unknown."""
-    terms = []
+    terms: list[tuple[float, str, int]] = []
     for word in re.split(r"(?<![0-9])[ .·*]|(?<=[a-z-][0-9])[ .·*]", text):
         term = _TERM.fullmatch(word)
         if term is None or term[2] not in _SYMBOLS or (terms and not term[3]):
@@ -189,11 +188,17 @@ def quantity_of(text: str) -> Hashable:
     return _measure(read_unit(text))[0]
 
 
-def factor_between(source: str, target: str) -> float | None:
-    """What a number in `source` is multiplied by, to be in `target`. None if nothing will do."""
-    if (units := (read_unit(source), read_unit(target)))[0] == units[1]:
+def factor_between(source: str, target: str, *, implied: bool = False) -> float | None:
+    """What a number in `source` is multiplied by, to be in `target`. None if nothing will do.
+
+    With `implied`, a plain `mg/L` takes the basis of a target such as `µg/L as N`.
+    """
+    given, wanted = read_unit(source), read_unit(target)
+    if implied and given.terms and wanted.terms and not given.basis:
+        given = given._replace(basis=wanted.basis)
+    if given == wanted:
         return 1.0
-    (quantity, size), (other, target_size) = map(_measure, units)
+    (quantity, size), (other, target_size) = _measure(given), _measure(wanted)
     # Rounded, so that a power of ten is exactly one.
     return float(f"{size / target_size:.14g}") if quantity == other else None
 

@@ -10,62 +10,73 @@
 - `transposed`: whether the table's rows are the matrix's columns
 - `options`: the options that were given, as JSON
 - `counts`: true if the intervals are of counts, and include both their bounds
+- `source`: the table's path or URL, if some of those options hold for that file alone
 - `unused`: in long form, the columns that vary within a row and so cannot be carried
+- `records`: for an export of the portal, how many were `read`, and how many `left_out` by reason
+- `piled`: the columns in which a share of the limit seems to stand for the non-detects
 """
 
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
-import pyarrow.compute as pc
 import xarray as xr
 
-from givdist.data.matrix import DIMS
+from givdist.data.fields import FIELDS
+from givdist.data.matrix import DIMS, label_index
 from givdist.data.sparse import LAYOUT_COORDS, RECORDS, Records, from_records
-from givdist.errors import InputError
+from givdist.data.units import UNIT
 from givdist.parsing.grid import Band
+from givdist.parsing.keys import Keys, RowLabel
+from givdist.parsing.limits import names_a_file
 from givdist.parsing.options import TableOptions
 from givdist.parsing.reader import TableReader
+from givdist.store.location import is_location, resolve
 
 # Names that a matrix or its completion uses, which a label column must not take.
-_RESERVED = {*DIMS, *RECORDS, *LAYOUT_COORDS, "cell"}
+_RESERVED = {*DIMS, *FIELDS, *RECORDS, *LAYOUT_COORDS, "cell", "draw", "measured"}
 _RESERVED |= {"value", "std", "lower", "upper", "mean"}
+_OF_ONE_FILE = {"sheet", "separator", "encoding", "header_row", "skip_rows", "limit_row"}
+_OF_ONE_FILE |= {"unit_row", "transpose", "limit", "uncertainty"}
+
+
+def read_whole(reader: TableReader) -> xr.Dataset:
+    return _long_matrix(reader) if reader.options.is_long else _wide_matrix(reader)
 
 
 def wide_pieces(reader: TableReader) -> Iterator[xr.Dataset]:
     """The dense matrix of a wide table, one band of rows at a time."""
-    description = _describe(reader, reader.others)
     coords = _coord_names(reader, reader.others)
-    columns = pd.Index([reader.layout.names[at] for at in reader.columns])
-    first_row = 0
+    columns: dict[str, Any] = {
+        "column": pd.Index([reader.layout.names[at] for at in reader.columns])
+    }
+    if not reader.options.transpose:
+        columns |= _unit_coord(reader, reader.columns)
+    first_row, description = 0, None
     for bounds in reader.read():
         band = bounds.band
         dtype = _float_type(band, reader.columns)
-        lo, hi = bounds.lo.T.astype(dtype, "C"), bounds.hi.T.astype(dtype, "C")
-        if reader.layout.keys:
-            rows = band.labels(reader.layout.keys[0])
-        elif reader.grid.frame_index is not None:
-            rows = reader.grid.frame_index[band.rows - 1]
-        else:
-            rows = pd.RangeIndex(first_row, first_row + len(band))
+        fields = {"lo": bounds.lo, "hi": bounds.hi, "sigma": bounds.sigma}
+        cells = {n: (DIMS, a.T.astype(dtype, "C")) for n, a in fields.items() if a is not None}
+        cells["mask"] = (DIMS, ~np.isnan(cells["lo"][1]))
+        rows = _row_labels(reader, band, first_row)
         first_row += len(band)
+        names = rows if reader.options.transpose else reader.layout.names
+        description = description or _describe(reader, reader.others, names)
         labels = {name: ("row", band.labels(at).to_numpy()) for at, name in coords.items()}
-        yield xr.Dataset(
-            {"lo": (DIMS, lo), "hi": (DIMS, hi), "mask": (DIMS, ~np.isnan(lo))},
-            {"row": rows, "column": columns, **labels},
-            {"table": description},
-        )
+        yield xr.Dataset(cells, {"row": rows, **columns, **labels}, {"table": description})
 
 
-def wide_matrix(reader: TableReader) -> xr.Dataset:
+def _wide_matrix(reader: TableReader) -> xr.Dataset:
     pieces = list(wide_pieces(reader))
     data = xr.concat(pieces, "row", coords="minimal", compat="override", join="override")
     if reader.options.transpose:
         data = data.rename(row="column", column="row").transpose(*DIMS)
         data = data.copy(data={name: np.ascontiguousarray(data[name]) for name in data.data_vars})
+        data = data.assign_coords(_unit_coord(reader, list(range(data.sizes["column"]))))
     return data
 
 
@@ -73,79 +84,70 @@ class LongTable:
     """A table of records. Only its distinct labels are held."""
 
     def __init__(self, reader: TableReader) -> None:
-        self._reader = reader
-        self._rows, self._columns = (_Keys(reader, key) for key in reader.layout.keys)
-        # A column is carried if it has one value for each row, as a sample's date or place has.
-        self._carried = {at: pa.array([], pa.large_string()) for at in reader.others}
+        self._reader, layout = reader, reader.layout
+        self._rows = Keys(reader.grid, layout, layout.row_keys)
+        parts = layout.row_keys if len(layout.row_keys) > 1 else []
+        self._carried = {at: RowLabel(at) for at in [*parts, *reader.others]}
 
     def records(self) -> Iterator[Records]:
-        reader, carried = self._reader, self._carried
-        for bounds in reader.read():
-            band, known = bounds.band, len(self._rows.labels)
+        for bounds in self._reader.read():
+            band, known = bounds.band, len(self._rows)
             row = self._rows.positions(band)
-            positions, firsts = np.unique(row, return_index=True)
-            for at in list(carried):
-                texts = band.as_typed(at)
-                carried[at] = pa.concat_arrays(
-                    [carried[at], texts.take(firsts[positions >= known])]
-                )
-                if not carried[at].take(row).equals(texts):
-                    del carried[at]
-            dtype = _float_type(band, reader.columns)
-            yield (
-                row,
-                self._columns.positions(band),
-                bounds.lo[0].astype(dtype),
-                bounds.hi[0].astype(dtype),
+            self._carried = {a: c for a, c in self._carried.items() if c.add(band, row, known)}
+            dtype = _float_type(band, self._reader.columns)
+            cells = (
+                a[0].astype(dtype) for a in (bounds.lo, bounds.hi, bounds.sigma) if a is not None
             )
+            yield (row, bounds.columns[0].astype(np.int32), *cells)
 
     def labels(self) -> xr.Dataset:
         """The coordinates and attributes, which are known once the records have been read."""
-        reader, carried = self._reader, self._carried
-        description = _describe(reader, list(carried))
-        description["unused"] = [
-            str(reader.layout.names[a]) for a in reader.others if a not in carried
-        ]
-        coords: dict[str, Any] = {"row": self._rows.index(), "column": self._columns.index()}
+        reader, carried, columns = self._reader, self._carried, self._columns()
+        description = _describe(reader, list(carried), columns)
+        unused = [at for at in reader.others if at not in carried]
+        used = {*reader.layout.units.values(), *reader.layout.limits.values()}
+        description["unused"] = [str(reader.layout.names[at]) for at in unused if at not in used]
+        coords: dict[str, Any] = {"row": self._rows.index(), "column": columns}
+        coords |= _unit_coord(reader, list(range(len(columns))))
         for at, name in _coord_names(reader, list(carried)).items():
-            coords[name] = ("row", carried[at].to_numpy(zero_copy_only=False))
+            coords[name] = ("row", carried[at].texts(len(self._rows)))
         return xr.Dataset(coords=coords, attrs={"table": description})
 
+    def _columns(self) -> pd.Index:
+        """An analyte whose units do not all convert has a column for each, with it in the name."""
+        names, units = self._reader.column_keys.index(), self._reader.units
+        if units.analytes is None or len(units.analytes) == len(names):
+            return names
+        copies = Counter(units.analytes)
+        return pd.Index(
+            f"{names[analyte]} ({units.unit[at] or 'no unit'})"
+            if copies[analyte] > 1
+            else str(names[analyte])
+            for at, analyte in enumerate(units.analytes)
+        )
 
-def long_matrix(reader: TableReader) -> xr.Dataset:
+
+def _long_matrix(reader: TableReader) -> xr.Dataset:
     table = LongTable(reader)
-    row, column, lo, hi = (np.concatenate(same) for same in zip(*table.records(), strict=True))
+    row, column, lo, hi, *sigma = map(np.concatenate, zip(*table.records(), strict=True))
     labels = table.labels()
-    data = from_records(row, column, lo, hi, labels.get_index("row"), labels.get_index("column"))
+    rows, columns = (labels.get_index(dim) for dim in DIMS)
+    data = from_records(row, column, lo, hi, rows, columns, *sigma)
     return data.assign_coords(labels.coords).assign_attrs(labels.attrs)
 
 
-class _Keys:
-    """The distinct labels of one key column, in order of first appearance."""
+def _row_labels(reader: TableReader, band: Band, first_row: int) -> pd.Index:
+    levels = [band.labels(at) for at in reader.layout.row_keys]
+    if levels:
+        return levels[0] if len(levels) == 1 else label_index(pd.MultiIndex.from_arrays(levels))
+    if reader.grid.frame_index is not None:
+        return reader.grid.frame_index[band.rows - 1]
+    return pd.RangeIndex(first_row, first_row + len(band))
 
-    def __init__(self, reader: TableReader, column: int) -> None:
-        self._source, self._name = reader.grid.name, reader.layout.names[column]
-        self._column = column
-        self.labels: dict[Any, int] = {}
 
-    def positions(self, band: Band) -> np.ndarray:
-        keys = pa.array(band.labels(self._column), from_pandas=True)
-        keys = keys.combine_chunks() if isinstance(keys, pa.ChunkedArray) else keys
-        if pa.types.is_large_string(keys.type):
-            # A stray space would otherwise split one sample into two.
-            keys = pc.utf8_trim_whitespace(keys)
-            keys = pc.if_else(pc.equal(keys, ""), None, keys)
-        if keys.null_count:
-            raise InputError(
-                f"{self._source}, row {band.rows[pc.index(keys.is_null(), True).as_py()]}, column "
-                f"{self._name!r}: the record has no label. Fill it in, or use --skip-rows."
-            )
-        distinct, labels = keys.dictionary_encode(), self.labels
-        found = [labels.setdefault(key, len(labels)) for key in distinct.dictionary.to_pylist()]
-        return np.array(found, np.int32)[distinct.indices.to_numpy()]
-
-    def index(self) -> pd.Index:
-        return pd.Index(list(self.labels))
+def _unit_coord(reader: TableReader, columns: list[int]) -> dict[str, Any]:
+    units = [reader.units.unit.get(at, "") for at in columns]
+    return {UNIT: ("column", np.array(units, object))} if any(units) else {}
 
 
 def _float_type(band: Band, columns: list[int]) -> type[np.floating]:
@@ -154,36 +156,59 @@ def _float_type(band: Band, columns: list[int]) -> type[np.floating]:
 
 
 def _coord_names(reader: TableReader, carried: list[int]) -> dict[int, str]:
-    coords, taken = {}, set(_RESERVED)
+    coords, taken = {}, _RESERVED | ({UNIT} if any(reader.units.unit.values()) else set())
     for at in carried:
         name = str(reader.layout.names[at])
-        while name in taken:
+        # In a transposed table, a column of units that is named so is that coordinate.
+        is_units = name == UNIT and reader.options.transpose and at in reader.layout.units.values()
+        while name in taken and not is_units:
             name = f"{name} (label)"
         taken.add(name)
         coords[at] = name
     return coords
 
 
-def _describe(reader: TableReader, carried: list[int]) -> dict[str, Any]:
-    header, options = reader.grid.header, reader.options
-    index = reader.layout.keys[:1]
-    coords = dict.fromkeys(index, "column" if options.transpose else "row")
-    coords |= _coord_names(reader, carried)
+def _describe(reader: TableReader, carried: list[int], names: Any) -> dict[str, Any]:
+    """`names` are those of the columns, as the reader numbers them."""
+    header, options, keys = reader.grid.header, reader.options, reader.layout.row_keys
+    index = " / ".join(filter(None, (str(header[at]).strip() for at in keys))) if keys else None
     data = [] if options.is_long else sorted(reader.columns)
-    labels = [
-        {"header": str(header[at]).strip(), "coord": coords[at], "after": bisect_left(data, at)}
-        for at in (coords if options.is_long else sorted(coords))
-    ]
-    reordered = not options.is_long and data != reader.columns
-    return {
-        **({"order": np.argsort(reader.columns).tolist()} if reordered else {}),
-        "index": str(header[index[0]]).strip() if index else None,
+    coords = _coord_names(reader, carried)
+    labels = [(at, str(header[at]).strip(), coord) for at, coord in coords.items()]
+    if index is not None:
+        labels.insert(0, (keys[0], index, "column" if options.transpose else "row"))
+    description = {
+        "index": index,
         "carried": [str(reader.layout.names[at]) for at in carried],
-        "labels": labels,
-        **describe_options(options),
+        "labels": [
+            {"header": text, "coord": coord, "after": bisect_left(data, at)}
+            for at, text, coord in (labels if options.is_long else sorted(labels))
+        ],
+        **describe_options(reader.given),
     }
+    if not options.is_long and data != reader.columns:
+        description["order"] = np.argsort(reader.columns).tolist()
+    if reader.portal is not None:
+        description["records"] = reader.portal.account()
+    if piled := [str(names[at]) for at in reader.lowest.substituted()]:
+        description["piled"] = piled
+    _describe_files(reader, description)
+    return description
 
 
 def describe_options(options: TableOptions) -> dict[str, Any]:
     counts = {"counts": True} if options.counts else {}
     return {"transposed": options.transpose, "options": options.as_json(), **counts}
+
+
+def _describe_files(reader: TableReader, description: dict[str, Any]) -> None:
+    """Spell the options so that they mean the same in another folder, or with no second file."""
+    given, options = reader.given, description["options"]
+    if by_name := reader.limits.by_name():
+        options["limit"] = by_name
+    elif names_a_file(given.limit):
+        options["limit"] = resolve(given.limit)
+    if is_location(given.uncertainty) and not reader.layout.sigmas:
+        options["uncertainty"] = resolve(given.uncertainty)
+    if is_location(reader.source) and _OF_ONE_FILE & options.keys():
+        description["source"] = resolve(reader.source)

@@ -12,10 +12,10 @@ from givdist.parsing.assemble import LongTable, wide_pieces
 from givdist.parsing.options import TableOptions
 from givdist.parsing.reader import TableReader
 from givdist.parsing.table import read_table
+from givdist.store.existing import check_output
 from givdist.store.location import Location
 from givdist.store.matrix import write_pieces
 from givdist.store.records import write_records
-from givdist.store.staging import check_output
 
 
 @dataclass
@@ -71,11 +71,11 @@ def convert_table(
 
     def records(table: LongTable) -> Iterator[Records]:
         for batch in table.records():
-            converted.count(*batch[2:])
+            converted.count(*batch[2:4])
             yield batch
             report("Writing", converted.exact + converted.intervals + converted.gaps, reader.height)
 
-    if settings.is_long:
+    if reader.options.is_long:
         table = LongTable(reader)
         write_records(records(table), lambda: converted.note(table.labels()), store, overwrite)
     else:

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
@@ -10,13 +11,14 @@ from typing import IO
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import pyarrow.csv
 
-from givdist.errors import InputError
+from givdist.errors import InputError, option
 from givdist.parsing.cells import TEXT, text_array
 from givdist.parsing.grid import Band, Grid, check_width, left_out, long_cell
 from givdist.parsing.header import find_header, head_size
-from givdist.parsing.options import TableOptions, flag
+from givdist.parsing.options import TableOptions
 
 BAND_CHARACTERS = 2**20
 MAX_LINE_LENGTH = 2**25
@@ -24,6 +26,7 @@ MAX_LINE_LENGTH = 2**25
 ARROW_COLUMNS = 2000
 # A comma is the likeliest to occur inside cells, so it loses a tie.
 SEPARATORS = "\t;|,"
+_NUMBER = re.compile(r"\s*[-<>]?[0-9][0-9.,]*\s*")
 
 Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
@@ -105,7 +108,24 @@ class _Splitter:
                 texts = self._by_arrow(block)
         if texts is None:
             texts = self._by_row(block, first)
+        if '"' in block and _count_lines(block) > len(texts) // self.width:
+            self._refuse_swallowed_rows(texts, first)
         return Band(first + np.arange(len(texts) // self.width), texts)
+
+    def _refuse_swallowed_rows(self, texts: pa.Array, first: int) -> None:
+        """Two stray quotes make one cell of the rows between them, and the CSV is still valid."""
+        broken = pc.or_(pc.match_substring(texts, "\n"), pc.match_substring(texts, "\r"))
+        for at in pc.indices_nonzero(broken).to_pylist():
+            text = texts[at].as_py()
+            lines = [line for line in re.split("[\r\n]", text + " ") if line]
+            cells = [cell for line in lines for cell in line.split(self.separator)]
+            like_rows = text.count(self.separator) >= (len(lines) - 1) * (self.width - 1)
+            if like_rows and any(map(_NUMBER.fullmatch, cells[1:])):
+                raise InputError(
+                    f"{self.name}, row {first + at % (len(texts) // self.width)}: a quote opens at "
+                    f"{lines[0][:40]!r}, and takes in the {len(lines) - 1:,} row(s) after it. "
+                    "Close the quote, or delete it."
+                )
 
     def _by_arrow(self, block: str) -> pa.Array | None:
         names = [str(position) for position in range(self.width + self.padding)]
@@ -137,10 +157,15 @@ class _Splitter:
                 raise InputError(
                     f"{self.name}, row {number}: it has {len(row)} cell(s) and the header has "
                     f"{self.width}. It begins {self.separator.join(row)[:60]!r}. Mend the row, or "
-                    f"leave it out with {flag('skip_rows')}. If the header or the separator "
-                    f"({self.separator!r}) is wrong, give --header-row or --separator."
+                    f"leave it out with {option('skip_rows')}. If the header or the separator "
+                    f"({self.separator!r}) is wrong, give {option('header_row')} or "
+                    f"{option('separator')}."
                 )
         return text_array(cells).take(np.arange(len(cells)).reshape(-1, self.width).T.ravel())
+
+
+def _count_lines(block: str) -> int:
+    return max(block.count("\n"), block.count("\r")) + (not block.endswith(("\n", "\r")))
 
 
 def _records(
@@ -166,7 +191,7 @@ def _separator(given: str | None, sample: list[str]) -> str:
     if given is not None:
         given = {"tab": "\t", "\\t": "\t", "space": " "}.get(given, given)
         if not isinstance(given, str) or len(given) != 1 or not given.isascii() or given in '"\r\n':
-            raise InputError(f"{flag('separator')} takes one character, tab or space: {given!r}.")
+            raise InputError(f"{option('separator')} takes one character, tab or space: {given!r}.")
         return given
 
     def regular_rows(separator: str) -> int:
@@ -187,7 +212,7 @@ def _decoded(name: str, opener: Opener, encoding: str | None) -> Iterator[_Text]
         try:
             stream = io.TextIOWrapper(raw, codec, newline="")
         except LookupError:
-            raise InputError(f"{flag('encoding')}: there is no encoding {encoding!r}.") from None
+            raise InputError(f"{option('encoding')}: there is no encoding {encoding!r}.") from None
         try:
             yield _Text(name, stream)
         except UnicodeError:
@@ -197,5 +222,5 @@ def _decoded(name: str, opener: Opener, encoding: str | None) -> Iterator[_Text]
 def _undecodable(name: str, encoding: str | None, cause: str = "") -> InputError:
     return InputError(
         f"{name} is not {encoding or 'UTF-8'} text{cause}. Name its encoding with "
-        f"{flag('encoding')}: Excel on Windows saves CSV as cp1252, and Unicode text as utf-16."
+        f"{option('encoding')}: Excel on Windows saves CSV as cp1252, and Unicode text as utf-16."
     )

@@ -11,6 +11,10 @@ from enum import IntEnum, IntFlag
 from functools import lru_cache
 from typing import NamedTuple, Self
 
+from givdist.data.units import LONGEST_UNIT, read_unit
+from givdist.parsing.qualifiers import GAPS, NONDETECT, fold
+from givdist.parsing.tails import Tail, read_tail
+
 # No number or range is longer, and the bound keeps the patterns quick on any text.
 LONGEST_READING = 400
 
@@ -23,7 +27,7 @@ class Kind(IntEnum):
     GAP = 2
     NONDETECT = 3
     WORD = 4
-    DECORATED = 5  # a number with a unit or a remark
+    DECORATED = 5  # a number with a remark
     AMBIGUOUS = 6
     OTHER_MARK = 7
     REVERSED = 8
@@ -32,6 +36,12 @@ class Kind(IntEnum):
     NOT_A_BOUND = 11
     NOT_A_STEP = 12
     NO_COUNT = 13
+    OTHER_UNIT = 14
+    NO_UNIT = 15
+    OTHER_LIMIT_UNIT = 16
+    NO_LIMIT_UNIT = 17
+    BAD_SIGMA = 18
+    OTHER_SIGMA_UNIT = 19
 
 
 class Clue(IntFlag):
@@ -89,7 +99,7 @@ class Style(IntEnum):
 
 
 class Bound(NamedTuple):
-    """A numeral's bytes within the cell, and its sign. With no bytes, `factor` is the bound."""
+    """A numeral's bytes in the cell, and its signed multiple. With none, `factor` is the bound."""
 
     factor: float = math.nan
     start: int = 0
@@ -103,14 +113,11 @@ class Spelling(NamedTuple):
     open: int = 0
     lo: Bound = Bound()
     hi: Bound = Bound()
+    sigma: Bound = Bound()
+    # Its bytes within the cell, since a unit too may hold digits.
+    unit: tuple[int, int] = (0, 0)
 
 
-GAPS = frozenset({"na", "n/a", "n.a.", "nan", "null", "#n/a", "n.s.", "<na>"})
-_NONDETECT = re.compile(
-    r"(?:<=?|≤|below|lessthan)(?:lo[dqr]|lloq|l[dq]|m?dl|[mp]ql|m?rl|detection(?:limit)?)"
-    r"|b[dq]l|bl[dq]|blo[dq]|nd|no[nt]-?detect(?:ed)?"
-)
-_SPACES = re.compile(r"[\s\u200b\ufeff]")
 _MINUS = "-−–‐‑﹣－"
 _CURRENCY = "[$¢-¥֏؋৲৳૱௹฿៛\u20a0-\u20c0﷼﹩＄￠￡￥￦]"
 _DIGITS = r"[1-9][0-9]{0,2}(?:[\s'’][0-9]{3})+(?:[.,][0-9]+)?|[0-9][0-9.,]*|[.,][0-9]+"
@@ -132,19 +139,29 @@ def _pattern(form: str) -> re.Pattern[str]:
     return re.compile(f" {form} ".replace(" ", r"[\s\u200b\ufeff]*+"), re.I)
 
 
+# A tail is as short as it can be, and `tails.py` then says whether it means anything.
+_TAIL = rf"(?:[^\W\d]|[%‰°(\[#/]).{{0,{LONGEST_UNIT}}}?"
+_FIRST, _LAST = f"(?P<first>{_TAIL})??", f"(?P<last>{_TAIL})??"
+_LO, _HI = f"(?P<lo>{_AMOUNT})", f"(?P<hi>{_AMOUNT})"
+_AND = "(?:or|and|&)"
 _FORMS = [
     _pattern(form)
     for form in (
         f"(?:= )?(?P<exact>{_AMOUNT})",
-        f"(?:{_BELOW}) (?P<hi>{_AMOUNT})",
-        f"(?:{_ABOVE}) (?P<lo>{_AMOUNT})",
-        f"(?P<lo>{_AMOUNT}) (?:{_TO}) (?P<hi>{_AMOUNT})",
-        rf"(?P<lo>{_AMOUNT}) (?:\+|(?:or|and|&) (?:more|up|over|above|older|higher|greater))",
-        f"(?P<hi>{_AMOUNT}) (?:or|and|&) (?:less|fewer|under|below|younger|lower)",
-        f"between (?P<lo>{_AMOUNT}) and (?P<hi>{_AMOUNT})",
+        f"(?:{_BELOW}) {_HI} {_LAST}",
+        f"(?:{_ABOVE}) {_LO} {_LAST}",
+        f"{_LO} {_FIRST} (?:{_TO}) {_HI} {_LAST}",
+        rf"{_LO} {_FIRST} (?:\+|{_AND} (?:more|up|over|above|older|higher|greater)) {_LAST}",
+        f"{_HI} {_FIRST} {_AND} (?:less|fewer|under|below|younger|lower) {_LAST}",
+        f"between {_LO} {_FIRST} and {_HI} {_LAST}",
         # A comma with no space after it separates the ends only if it is the only comma.
-        rf"{_OPENING} (?P<lo>{_END}) (?:;|,\s) (?P<hi>{_END}) {_CLOSING}",
-        rf"(?=[^,]*,[^,]*$){_OPENING} (?P<lo>{_END}) , (?P<hi>{_END}) {_CLOSING}",
+        rf"{_OPENING} (?P<lo>{_END}) (?:;|,\s) (?P<hi>{_END}) {_CLOSING} {_LAST}",
+        rf"(?=[^,]*,[^,]*$){_OPENING} (?P<lo>{_END}) , (?P<hi>{_END}) {_CLOSING} {_LAST}",
+        rf"(?P<word>[^0-9(\[]{{2,30}}?)(?P<open_hi> (?:(?P<round>[(\[])(?: <)?|<|@|\sat)) "
+        rf"{_HI} {_LAST} (?(round)[)\]])",
+        rf"(?P<round>\()? (?P<exact>{_AMOUNT}) {_FIRST} (?P<inner>\()? (?:±|\+ /? [-−]) "
+        rf"(?P<sigma>{_AMOUNT}) (?(round)\))(?(inner)\)) {_LAST}",
+        f"(?:= )?(?P<exact>{_AMOUNT}) {_LAST}",
     )
 ]
 _DECORATED = _pattern(
@@ -169,11 +186,6 @@ _NUMERALS = [
 ]
 
 
-def fold(text: str) -> str:
-    """The text without spaces or letter case, which never change its meaning."""
-    return _SPACES.sub("", text).casefold()
-
-
 def without_unit(text: str) -> str:
     return _UNIT.sub("", text)
 
@@ -188,23 +200,81 @@ def read_spelling(text: str, marks: Marks) -> Spelling:
 def _read_spelling(text: str, marks: Marks) -> Spelling:
     if not _NUMERAL.search(text):
         word = fold(text)
-        if not word or word in GAPS:
+        if not word or GAPS.fullmatch(word):
             return Spelling(Kind.GAP if word else Kind.BLANK)
-        if _NONDETECT.fullmatch(word.replace(".", "")):
+        if _is_nondetect(word):
             return Spelling(Kind.NONDETECT)
-    match = next(filter(None, (form.fullmatch(text) for form in _FORMS)), None)
-    if match is None or _YEAR_AND_MONTH.fullmatch(text):
-        return Spelling(Kind.DECORATED if _DECORATED.fullmatch(text) else Kind.WORD)
-    ends = {"lo": Bound(-math.inf), "hi": Bound(math.inf)}
+    if not _YEAR_AND_MONTH.fullmatch(text):
+        for match in filter(None, (form.fullmatch(text) for form in _FORMS)):
+            if spelling := _read_match(match, marks):
+                return spelling
+    return Spelling(Kind.DECORATED if _DECORATED.fullmatch(text) else Kind.WORD)
+
+
+def _is_nondetect(text: str) -> bool:
+    return NONDETECT.fullmatch(fold(text).replace(".", "")) is not None
+
+
+def _read_match(match: re.Match[str], marks: Marks) -> Spelling | None:
+    """None if the words around the numbers make no sense in this form."""
+    text, parts = match.string, {name: part for name, part in match.groupdict().items() if part}
+    first, last = (_tail(match, name) for name in ("first", "last"))
+    if first is None or last is None or not _is_nondetect(parts.get("word", "ND")):
+        return None
+    if first.qualified or (last.undetected and parts.keys() & {"lo", "sigma"}):
+        return None
+    if first.unit and last.unit and read_unit(first.unit) != read_unit(last.unit):
+        return None
+    # The 5% of 4.2 ± 5% may be the unit of both numbers, or a share of the first.
+    if "sigma" in parts and last.unit == "%" and not (first.unit or "round" in parts):
+        return None
+    multiples = _multiples(parts, first, last)
+    if multiples is None:
+        return None
+    numbers = {"lo": Bound(-math.inf), "hi": Bound(math.inf), "sigma": Bound()}
     kind, clues = Kind.VALUE, 0
-    parts = match.groupdict()
-    for name in parts.keys() & {"exact", "lo", "hi"}:
-        end_kind, end_clues, ends[name] = _read_amount(text, *match.span(name), marks)
-        kind, clues = max(kind, end_kind), clues | end_clues
+    for name, multiple in multiples.items():
+        own_kind, own_clues, number = _read_amount(text, *match.span(name), marks)
+        numbers[name] = number._replace(factor=number.factor * multiple)
+        kind, clues = max(kind, own_kind), clues | own_clues
+    unit, holder = (last.unit, "last") if last.unit else (first.unit, "first")
+    start = text.index(unit, match.start(holder)) if unit else 0
+    span = _bytes_before(text, start), _bytes_before(text, start + len(unit))
     if kind != Kind.VALUE:
-        return Spelling(kind, clues)
-    left_out = Open.LO * bool(parts.get("open_lo")) + Open.HI * bool(parts.get("open_hi"))
-    return Spelling(kind, clues, left_out, *(ends.get("exact", ends[end]) for end in ("lo", "hi")))
+        return Spelling(kind, clues, unit=span)
+    lo, hi = numbers.get("exact", numbers["lo"]), numbers.get("exact", numbers["hi"])
+    left_out = Open.LO * ("open_lo" in parts) + Open.HI * ("open_hi" in parts)
+    if last.undetected and "exact" in parts:
+        lo, left_out = numbers["lo"], Open.HI
+    return Spelling(kind, clues, left_out, lo, hi, numbers["sigma"], span)
+
+
+def _tail(match: re.Match[str], name: str) -> Tail | None:
+    if not (written := match.groupdict().get(name)):
+        return Tail()
+    spaced = match.string[match.start(name) - 1].isspace()
+    money = re.search(_CURRENCY, match.string) is not None
+    return read_tail(written.strip(), spaced, money, "exact" not in match.groupdict())
+
+
+def _multiples(parts: dict[str, str], first: Tail, last: Tail) -> dict[str, float] | None:
+    """What each number is multiplied by. None where the cell leaves that open."""
+    names = [name for name in ("exact", "lo", "hi", "sigma") if name in parts]
+    if len(names) == 1:
+        return {names[0]: first.multiple * last.multiple}
+    multiple = first.multiple
+    if multiple == 1 != last.multiple:
+        low, high = (re.findall("[0-9][0-9,]*", parts[name]) or [""] for name in names)
+        # $500-$1k starts at 500, and $25-50k at 25,000. $25-$50k could be either.
+        if len(low[0]) <= len(high[0]) and low[0] != "0":
+            if re.match(_CURRENCY, parts[names[1]]):
+                return None
+            multiple = last.multiple
+    return dict(zip(names, (multiple, last.multiple), strict=True))
+
+
+def _bytes_before(text: str, position: int) -> int:
+    return len(text[:position].encode())
 
 
 def _read_amount(text: str, start: int, stop: int, marks: Marks) -> tuple[Kind, int, Bound]:
@@ -233,5 +303,5 @@ def _read_amount(text: str, start: int, stop: int, marks: Marks) -> tuple[Kind, 
         style = Style.PLAIN if mark == "." else Style.COMMA
     else:
         style = Style.GROUPED_POINT if mark == "." else Style.GROUPED_COMMA
-    first, last = (len(text[:position].encode()) for position in numeral.span())
+    first, last = (_bytes_before(text, position) for position in numeral.span())
     return Kind.VALUE, clues, Bound(sign, first, last, style)

@@ -64,7 +64,10 @@ class Band:
         """A column as text, numbers included."""
         if self.typed is None or isinstance(self.typed.dtypes.iloc[column], pd.StringDtype):
             return self.texts_of([column])
-        return text_array([as_text(cell) for cell in self.typed.iloc[:, column]])
+        cells = self.typed.iloc[:, column]
+        if cells.dtype.kind in "iu":
+            return _flat(pa.array(cells)).cast(TEXT).fill_null("")
+        return text_array([as_text(cell) for cell in cells])
 
     def labels(self, column: int) -> pd.Index:
         """A column as labels: text, unless the source gives the whole column another type."""
@@ -112,14 +115,17 @@ class Grid:
     header_row: int = 0
     head: list[list[str]] = field(default_factory=list)
     frame_index: pd.Index | None = None
-    index_column: int | None = None
+    # How many of the first columns are a stored index.
+    index_columns: int = 0
+    unit_row: int = 0
+    units: dict[int, str] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         check_width(self.name, len(self.header))
 
     def bands(self, options: TableOptions) -> Iterator[Band]:
         """The rows that hold data."""
-        spans = left_out(options)
+        spans = [*left_out(options), (self.unit_row, self.unit_row)]
         for band in self.read():
             if not len(band):
                 continue

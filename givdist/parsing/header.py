@@ -1,19 +1,25 @@
-"""Finding the header under any title, from a sheet's first rows."""
+"""Finding the header under any title, and the units under it, from a sheet's first rows."""
+
+import re
 
 import numpy as np
 
-from givdist.errors import InputError, name_some
+from givdist.data.units import read_unit, tidy
+from givdist.errors import InputError, name_some, option
 from givdist.parsing.cells import Cells, read_cells, text_array
 from givdist.parsing.grammar import Kind, Marks
-from givdist.parsing.grid import left_out
-from givdist.parsing.options import TableOptions, flag
+from givdist.parsing.grid import Grid, left_out
+from givdist.parsing.options import TableOptions
 
 HEAD_ROWS = 100
+# A row of units may come after a second header, a method and a limit.
+UNIT_ROWS = 4
+UNIT_HEADER = re.compile(r"\W*(?:units?|uom|unités?|einheit(?:en)?|unidad(?:es)?)\W*", re.I)
 
 
 def head_size(options: TableOptions) -> int:
     """How many rows to read before the header and the limits are looked for."""
-    named = (options.row_number(name) or 0 for name in ("header_row", "limit_row"))
+    named = (options.row_number(name) or 0 for name in ("header_row", "limit_row", "unit_row"))
     return HEAD_ROWS + max(named)
 
 
@@ -34,7 +40,9 @@ def find_header(name: str, head: list[list[str]], options: TableOptions) -> tupl
         return 0, [str(position + 1) for position in range(width)]
     if given is not None:
         if given not in filled:
-            raise InputError(f"{name}: row {given} is empty or skipped. Check --header-row.")
+            raise InputError(
+                f"{name}: row {given} is empty or skipped. Check {option('header_row')}."
+            )
         return given, head[given - 1]
     widest = max(filled.values())
     numbers = list(filled)
@@ -50,6 +58,45 @@ def find_header(name: str, head: list[list[str]], options: TableOptions) -> tupl
     below = [head[number - 1][0] for number in numbers[at + 1 : at + 2]]
     _check_is_header(name, numbers[at], head[numbers[at] - 1], below)
     return numbers[at], head[numbers[at] - 1]
+
+
+def find_units(grid: Grid, options: TableOptions) -> None:
+    """Give the grid its row of units. One that is skipped still says what the units are."""
+    number = options.row_number("unit_row")
+    if number is None and not options.transpose:
+        filled = [n for n, row in enumerate(grid.head, 1) if n > grid.header_row and any(row)]
+        rows = (n for at, n in enumerate(filled[:UNIT_ROWS]) if _holds_units(grid, filled[at:]))
+        number = next(rows, None)
+    if not number:
+        return
+    if number > len(grid.head):
+        raise InputError(f"{grid.name} has no row {number}. Check {option('unit_row')}.")
+    units = enumerate(map(tidy, grid.head[number - 1]))
+    grid.unit_row = number
+    grid.units = {at: unit for at, unit in units if unit and not UNIT_HEADER.fullmatch(unit)}
+
+
+def _holds_units(grid: Grid, numbers: list[int]) -> bool:
+    """Whether the first of these rows has no number, and mostly units above the numbers."""
+    row = [tidy(cell) for cell in grid.head[numbers[0] - 1][:1000]]
+    units = np.array([_is_unit(cell) for cell in row])
+    titled = UNIT_HEADER.fullmatch(next(filter(None, row), "")) is not None
+    if not (units.any() or titled) or (_readings(row) & ~units).any():
+        return False
+    numeric = np.zeros(len(row), bool)
+    for number in numbers[1:]:
+        below = _readings(grid.head[number - 1][: len(row)])
+        numeric[: len(below)] |= below
+    filled = numeric & [bool(cell) and not UNIT_HEADER.fullmatch(cell) for cell in row]
+    return bool(filled.any() and (titled or 2 * (filled & units).sum() >= filled.sum()))
+
+
+def _is_unit(text: str) -> bool:
+    return read_unit(text).known and not re.match(r"(?!10\^|1/)[0-9]", text)
+
+
+def _readings(row: list[str]) -> np.ndarray:
+    return np.isin(_read(row).kind, (Kind.VALUE, Kind.NONDETECT))
 
 
 def _read(row: list[str]) -> Cells:
@@ -77,5 +124,5 @@ def _check_is_header(name: str, number: int, row: list[str], below: list[str]) -
         return  # numbered samples
     raise InputError(
         f"{name}, row {number}: the header would be {name_some(row, 4)}, which looks like data. "
-        f"Give the header's row number with {flag('header_row')}, or 0 if there is no header."
+        f"Give the header's row number with {option('header_row')}, or 0 if there is no header."
     )

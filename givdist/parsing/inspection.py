@@ -9,7 +9,9 @@ import pandas as pd
 import xarray as xr
 
 from givdist.data.matrix import BOUNDS, shape_of
+from givdist.data.notes import piled_note
 from givdist.data.sparse import is_sparse
+from givdist.data.units import units_of
 from givdist.errors import name_some
 from givdist.store.arrays import CHUNK_CELLS
 
@@ -34,9 +36,11 @@ def describe(data: xr.Dataset) -> dict[str, Any]:
     exact = counts["exact"]
     if data.attrs.get("absent") == "zero":
         exact, missing = exact + missing, np.zeros_like(missing)
+    units = units_of(data) or [""] * width
     columns = [
         {
             "name": name,
+            "unit": units[at],
             "exact": int(exact[at]),
             "interval": int(interval[at]),
             "missing": int(missing[at]),
@@ -49,6 +53,10 @@ def describe(data: xr.Dataset) -> dict[str, Any]:
         for at, name in enumerate(names)
     ]
     table = data.attrs.get("table", {})
+    hints = [
+        {"flag": "--substituted", "columns": table["piled"], "message": message}
+        for message in piled_note(table)
+    ]
     return {
         "source": data.encoding.get("source"),
         "layout": "sparse" if is_sparse(data) else "dense",
@@ -59,8 +67,9 @@ def describe(data: xr.Dataset) -> dict[str, Any]:
         "index": table.get("index"),
         "carried": table.get("carried", []),
         "unused": table.get("unused", []),
+        "records": table.get("records"),
         "columns": columns,
-        "hints": _hints(tally, names, height, is_sparse(data)) + _long_form_hint(data),
+        "hints": hints + _hints(tally, names, height, is_sparse(data)) + _long_form_hint(data),
     }
 
 

@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
-from givdist.errors import InputError
+from givdist.errors import InputError, option
 from givdist.parsing.grid import Grid
-from givdist.parsing.options import TableOptions, as_list, flag, suggest
+from givdist.parsing.options import TableOptions, as_list, long_form, suggest
 
 
 class Names:
@@ -15,6 +15,7 @@ class Names:
     def __init__(self, grid: Grid) -> None:
         self.source = grid.name
         self.names: list[Any] = []
+        self._written = grid.header
         self._positions: dict[Any, int] = {}
         self._loose: dict[str, list[int]] = {}
         repeats: dict[Any, int] = {}
@@ -25,35 +26,39 @@ class Names:
                 repeats[base] = repeats.get(base, 1) + 1
                 name = f"{base} ({repeats[base]})"
             self._positions[name] = position
-            self._loose.setdefault(_loosely(name), []).append(position)
+            self._loose.setdefault(loosely(name), []).append(position)
             self.names.append(name)
 
     def get(self, name: Any) -> int | None:
         if not isinstance(name, list | dict | set) and name in self._positions:
             return self._positions[name]
-        close = self._loose.get(_loosely(name), [])
+        close = self._loose.get(loosely(name), [])
         return close[0] if len(close) == 1 else None
 
-    def find(self, name: Any, option: str) -> int:
+    def find(self, name: Any, keyword: str) -> int:
         position = self.get(name)
         if position is None:
             raise InputError(
-                f"{self.source} has no column {name!r}, which {flag(option)} names."
+                f"{self.source} has no column {name!r}, which {option(keyword)} names."
                 + suggest(name, self.names)
             )
         return position
 
-    def select(self, given: Any, option: str) -> list[int]:
+    def repeats(self, name: Any) -> list[int]:
+        """Every column that is headed `name`, as a `Q` after each analyte is."""
+        return [at for at, written in enumerate(self._written) if loosely(written) == loosely(name)]
+
+    def select(self, given: Any, keyword: str) -> list[int]:
         """The columns of names and `FIRST:LAST` spans. A whole name wins over its punctuation."""
         positions: list[int] = []
         for item in as_list(given):
             whole = self.get(item) is not None or not isinstance(item, str) or self._span(item)
             for part in [item] if whole else item.split(","):
                 if self.get(part) is not None or ":" not in str(part):
-                    positions.append(self.find(part, option))
+                    positions.append(self.find(part, keyword))
                     continue
                 first, last = self._span(part) or (
-                    self.find(end, option) if end.strip() else default
+                    self.find(end, keyword) if end.strip() else default
                     for end, default in zip(
                         part.split(":", 1), (0, len(self.names) - 1), strict=True
                     )
@@ -61,7 +66,7 @@ class Names:
                 if first > last:
                     raise InputError(
                         f"{self.source}: {self.names[first]!r} comes after {self.names[last]!r}. "
-                        f"Swap them in {flag(option)}."
+                        f"Swap them in {option(keyword)}."
                     )
                 positions += range(first, last + 1)
         return list(dict.fromkeys(positions))
@@ -79,61 +84,87 @@ class Layout:
     """Positions in the grid. The mappings go from a value column to its companion."""
 
     names: list[Any]
-    # The index of a wide table, or the row and the column of a long one.
-    keys: list[int]
+    # The columns that together name a row of the grid: the index, or a record's row.
+    row_keys: list[int]
+    column_keys: list[int]
     values: list[int] = field(default_factory=list)
     # Whether the user named the value columns; if not, their cells decide.
     chosen: bool = True
     labels: list[int] = field(default_factory=list)
-    signs: dict[int, int] = field(default_factory=dict)
+    signs: list[dict[int, int]] = field(default_factory=list)
     uppers: dict[int, int] = field(default_factory=dict)
     limits: dict[int, int] = field(default_factory=dict)
+    units: dict[int, int] = field(default_factory=dict)
+    limit_units: dict[int, int] = field(default_factory=dict)
+    sigmas: dict[int, int] = field(default_factory=dict)
+
+    @property
+    def keys(self) -> list[int]:
+        return self.row_keys + self.column_keys
+
+    def joined(self) -> list[dict[int, int]]:
+        """The companions that become part of their cells. Limits are carried as well."""
+        return [*self.signs, self.uppers, self.units, self.limit_units, self.sigmas]
 
     def others(self, values: list[int]) -> list[int]:
         """The columns that have no part in the matrix."""
-        used = {*self.keys, *values, *self.signs.values(), *self.uppers.values()}
+        used = {*self.keys, *values, *(at for pairs in self.joined() for at in pairs.values())}
         return [position for position in range(len(self.names)) if position not in used]
 
 
 def plan_layout(grid: Grid, options: TableOptions) -> Layout:
     names = Names(grid)
-    layout = Layout(list(names.names), _keys(grid, names, options))
+    layout = Layout(
+        list(names.names), _row_keys(grid, names, options), names.select(options.column, "column")
+    )
     layout.labels = names.select(options.labels, "labels")
     if options.lower is not None:
         for stem, position in _matches(names, options.lower, "lower").items():
             layout.uppers[position] = names.find(str(options.upper).replace("{}", stem), "upper")
             layout.names[position] = stem or layout.names[position]
     if options.is_long:
-        option = "value" if options.lower is None else "lower"
-        values = [names.find(getattr(options, option), option)]
-        if len({*layout.keys, *values}) < 3:
-            raise InputError("--row, --column and --value must name three different columns.")
+        keyword = "value" if options.lower is None else "lower"
+        values = [names.find(getattr(options, keyword), keyword)]
+        if not (layout.row_keys and layout.column_keys) or (
+            len({*layout.keys, *values}) <= len(layout.keys)
+        ):
+            raise InputError(f"{long_form()} must name three different columns.")
     elif options.columns is not None:
         stems = {layout.names[position]: names.names[position] for position in layout.uppers}
         given = [stems.get(name, name) for name in as_list(options.columns)]
         values = names.select(given, "columns")
     else:
         values, layout.chosen = list(range(len(layout.names))), False
-    layout.signs = _companions(names, layout, values, options.sign, "sign")
-    layout.limits = _companions(names, layout, values, options.limit_column, "limit_column")
+
+    def companions(template: Any, keyword: str) -> dict[int, int]:
+        return {} if template is None else _companions(names, layout, values, template, keyword)
+
+    layout.signs = [companions(template, "sign") for template in as_list(options.sign)]
+    layout.limits = companions(options.limit_column, "limit_column")
+    layout.units = companions(options.unit, "unit")
+    layout.limit_units = companions(options.limit_unit, "limit_unit")
+    paired = options.uncertainty
+    if isinstance(paired, str) and ("{}" in paired or names.get(paired) is not None):
+        layout.sigmas = companions(paired, "uncertainty")
     taken = {*layout.keys, *layout.labels}
-    for companions in (layout.signs, layout.uppers, layout.limits):
-        taken.update(companions.values())
+    for pairs in (*layout.joined(), layout.limits):
+        taken.update(pairs.values())
     layout.values = [position for position in values if position not in taken]
     if not layout.values:
-        raise InputError(f"{grid.name} has no column left for data. Check --index and --columns.")
+        raise InputError(
+            f"{grid.name} has no column left for data. Check {option('index')} and "
+            f"{option('columns')}."
+        )
     return layout
 
 
-def _keys(grid: Grid, names: Names, options: TableOptions) -> list[int]:
+def _row_keys(grid: Grid, names: Names, options: TableOptions) -> list[int]:
     if options.is_long:
-        return [names.find(options.row, "row"), names.find(options.column, "column")]
+        return names.select(options.row, "row")
     if options.index is not None:
-        return [names.find(options.index, "index")]
-    if grid.index_column is not None:
-        return [grid.index_column]
-    if grid.frame_index is not None:
-        return []
+        return names.select(options.index, "index")
+    if grid.index_columns or grid.frame_index is not None:
+        return list(range(grid.index_columns))
     # R and pandas write row names under a blank corner. An empty margin is no such column.
     for position, written in enumerate(grid.header):
         below = (row[position] for row in grid.head[grid.header_row :] if position < len(row))
@@ -144,10 +175,10 @@ def _keys(grid: Grid, names: Names, options: TableOptions) -> list[int]:
     return []
 
 
-def _matches(names: Names, template: Any, option: str) -> dict[str, int]:
+def _matches(names: Names, template: Any, keyword: str) -> dict[str, int]:
     """The columns that fit a name such as `{}_min`, by the text that stands for the braces."""
     if "{}" not in str(template):
-        return {"": names.find(template, option)}
+        return {"": names.find(template, keyword)}
     pattern = re.compile("(.+)".join(map(re.escape, template.split("{}", 1))), re.I | re.S)
     found = {
         match[1]: position
@@ -155,25 +186,27 @@ def _matches(names: Names, template: Any, option: str) -> dict[str, int]:
         if (match := pattern.fullmatch(str(name)))
     }
     if not found:
-        raise InputError(f"{names.source} has no column like {template!r}. Check {flag(option)}.")
+        raise InputError(
+            f"{names.source} has no column like {template!r}. Check {option(keyword)}."
+        )
     return found
 
 
 def _companions(
-    names: Names, layout: Layout, values: list[int], template: Any, option: str
+    names: Names, layout: Layout, values: list[int], template: Any, keyword: str
 ) -> dict[int, int]:
-    if template is None:
-        return {}
-    found = _matches(names, template, option)
+    if len(repeated := names.repeats(template)) > 1:
+        return {position - 1: position for position in repeated}
+    found = _matches(names, template, keyword)
     if "" in found:
         return dict.fromkeys(values, found[""])
-    stems = {_loosely(layout.names[position]): position for position in layout.uppers}
+    stems = {loosely(layout.names[position]): position for position in layout.uppers}
     stems |= {str(name): position for position, name in enumerate(layout.names)}
     return {
-        stems[stem] if stem in stems else names.find(stem, option): position
+        stems[stem] if stem in stems else names.find(stem, keyword): position
         for stem, position in found.items()
     }
 
 
-def _loosely(name: Any) -> str:
+def loosely(name: Any) -> str:
     return " ".join(str(name).split()).casefold()

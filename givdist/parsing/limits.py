@@ -8,13 +8,29 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from givdist.errors import InputError
-from givdist.parsing.cells import read_limits
+from givdist.data.units import tidy
+from givdist.errors import InputError, option
+from givdist.parsing.cells import LIMIT, each_distinct, no_limits, read_limits
+from givdist.parsing.frames import as_pandas
 from givdist.parsing.grammar import Marks, without_unit
 from givdist.parsing.grid import Band, Grid, as_text
+from givdist.parsing.header import UNIT_HEADER
+from givdist.parsing.keys import joined_texts, shown
 from givdist.parsing.layout import Layout, Names
-from givdist.parsing.options import TableOptions, flag, suggest
+from givdist.parsing.options import TableOptions, suggest
 from givdist.parsing.sources import is_table, open_grid
+
+_NONE = (np.nan, "")
+
+
+def asks_for_lowest(options: TableOptions) -> bool:
+    return isinstance(options.limit, str) and options.limit.strip().casefold() == "lowest"
+
+
+def names_a_file(limit: Any) -> bool:
+    if not isinstance(limit, str) or limit.strip().casefold() in ("", "lowest"):
+        return isinstance(limit, os.PathLike)
+    return is_table(limit) or bool(without_unit(limit).strip("<0123456789.,eE+- "))
 
 
 class Limits:
@@ -22,60 +38,71 @@ class Limits:
 
     def __init__(self, grid: Grid, layout: Layout, options: TableOptions, marks: Marks) -> None:
         self._layout, self._marks = layout, marks
-        # Where the analytes are not the grid's columns, the key column that names them.
-        self._analytes = layout.keys[-1:] if options.is_long or options.transpose else []
-        self._by_name: dict[str, float] = {}
-        self._by_cell: pd.DataFrame | None = None
-        self._by_position = np.full(len(layout.names), np.nan)
-        given = options.limit
+        # Where the analytes are not the grid's columns, the key columns that name them.
+        self._analytes = layout.column_keys or layout.row_keys * options.transpose
+        self._by_name: dict[str, tuple[float, str]] = {}
+        # Each column's limits by row, and after them one that is not known.
+        self._by_cell: dict[str, np.ndarray] = {}
+        self._rows: pd.Index | None = None
+        self._by_position = no_limits(len(layout.names))
+        given = as_pandas(options.limit)
         if isinstance(given, Mapping | pd.Series):
             self._by_name = {_key(name): _checked(limit) for name, limit in given.items()}
             known = {_key(name) for name in layout.names}
             for name in [] if self._analytes else dict(given):
                 if _key(name) not in known:
                     raise InputError(
-                        f"{grid.name} has no column {name!r}, which {flag('limit')} names."
+                        f"{grid.name} has no column {name!r}, which {option('limit')} names."
                         + suggest(name, layout.names)
                     )
-        elif isinstance(given, pd.DataFrame | os.PathLike) or _is_path(given):
+        elif isinstance(given, pd.DataFrame) or names_a_file(given):
             self._read_table(given, options)
-        elif given is not None:
+        elif given is not None and not asks_for_lowest(options):
             self._by_position[:] = _checked(given)
         if (number := options.row_number("limit_row")) is not None:
             if not 1 <= number <= len(grid.head):
-                raise InputError(f"{grid.name} has no row {number}. Check {flag('limit_row')}.")
+                raise InputError(f"{grid.name} has no row {number}. Check {option('limit_row')}.")
             written = read_limits(grid.head[number - 1][: len(layout.names)], marks)
             _fill(self._by_position[: len(written)], written)
 
-    def of(self, band: Band, column: int, first_row: int) -> np.ndarray:
-        """The limits down one column of a band, NaN where none is known."""
+    def by_name(self) -> dict[str, Any]:
+        """The limits that were given by name, in a form that `limit` takes."""
+        named = {name: limit for name, limit in self._by_name.items() if not np.isnan(limit[0])}
+        # An exponent keeps the number clear of the decimal mark.
+        return {n: f"{v:.15e} {unit}" if unit else float(v) for n, (v, unit) in named.items()}
+
+    def of(self, band: Band, column: int, first_row: int, units: np.ndarray | None) -> np.ndarray:
+        """The `LIMIT` down one column of a band, whose cells have those `units`."""
         layout = self._layout
         name = _key(layout.names[column])
-        limits = np.full(len(band), self._by_position[column])
-        if self._analytes:
-            distinct = band.as_typed(self._analytes[0]).dictionary_encode()
-            found = [self._by_name.get(_key(n), np.nan) for n in distinct.dictionary.to_pylist()]
-            _fill(limits, np.array(found)[distinct.indices.to_numpy()])
+        limits = np.repeat(self._by_position[[column]], len(band))
+        if self._analytes and self._by_name:
+            names = joined_texts(band, self._analytes)
+            _fill(limits, each_distinct(names, lambda n: self._by_name.get(shown(n), _NONE), LIMIT))
         elif name in self._by_name:
             limits[:] = self._by_name[name]
-        if self._by_cell is not None and name in self._by_cell:
-            if self._by_cell.index.name is None:
-                rows: Any = first_row + np.arange(len(band))
-            else:
-                rows = [_key(label) for label in band.as_typed(layout.keys[0]).to_pylist()]
-            _fill(limits, self._by_cell[name].reindex(rows).to_numpy())
+        if name in self._by_cell:
+            written = self._by_cell[name]
+            rows = np.minimum(first_row + np.arange(len(band)), len(written) - 1)
+            if self._rows is not None:
+                rows = self._rows.get_indexer(joined_texts(band, layout.keys[:1]).to_pylist())
+            _fill(limits, _in_units(written[rows], units))
         if column in layout.limits:
             distinct = band.as_typed(layout.limits[column]).dictionary_encode()
             marks = self._marks if band.typed is None else Marks(self._marks.with_comma)
-            written = read_limits(distinct.dictionary.to_pylist(), marks)
-            _fill(limits, written[distinct.indices.to_numpy()])
+            written = read_limits(distinct.dictionary.to_pylist(), marks)[
+                distinct.indices.to_numpy()
+            ]
+            if column in layout.limit_units:
+                _in_units(written, each_distinct(band.as_typed(layout.limit_units[column]), tidy))
+            _fill(limits, _in_units(written, units))
         return limits
 
     def _read_table(self, source: Any, options: TableOptions) -> None:
         """Take limits from one row, from a list of names and limits, or from a row per sample."""
-        is_frame = isinstance(source, pd.DataFrame)
+        layout, is_frame = self._layout, isinstance(source, pd.DataFrame)
+        index = layout.names[layout.keys[0]] if layout.keys else None
         if is_frame and not isinstance(source.index, pd.RangeIndex):
-            index = self._layout.names[self._layout.keys[0]] if self._layout.keys else None
             source = source.reset_index(names=source.index.name or index, allow_duplicates=True)
         plain = TableOptions(encoding=None if is_frame else options.encoding)
         grid = open_grid(source, plain)
@@ -85,24 +112,32 @@ class Limits:
             for position, name in enumerate(names)
         }
         marks = Marks(self._marks.with_comma) if is_frame else self._marks
-        table = pd.DataFrame({name: read_limits(cells, marks) for name, cells in texts.items()})
-        ours = {_key(self._layout.names[position]) for position in self._layout.values}
-        key = _key(self._layout.names[self._layout.keys[0]]) if self._layout.keys else None
-        if len(names) == 2 and not ours & set(names) and table[names[0]].isna().all():
-            self._by_name = dict(zip(map(_key, texts[names[0]]), table[names[1]], strict=True))
-        elif len(table) == 1:
-            self._by_name = table.iloc[0].dropna().to_dict()
-        elif not ours & set(names):
+        unit = next(filter(UNIT_HEADER.fullmatch, names), None)
+        listed = [tidy(text) for text in texts[unit]] if unit else ""
+        table = {
+            name: _in_units(read_limits(texts[name], marks), grid.units.get(at) or listed)
+            for at, name in enumerate(names)
+            if name != unit
+        }
+        ours = {_key(layout.names[position]) for position in layout.values}
+        first, *rest = table
+        if len(rest) == 1 and not ours & set(table) and np.isnan(table[first]["value"]).all():
+            self._by_name = dict(zip(map(_key, texts[first]), table[rest[0]].tolist(), strict=True))
+        elif len(table[first]) == 1:
+            self._by_name = {
+                n: row.item() for n, row in table.items() if not np.isnan(row["value"][0])
+            }
+        elif not ours & set(table):
             raise InputError(
                 f"{grid.name} is not a table of limits. It needs the data's column names, or two "
                 "columns: a name and its limit."
             )
-        elif key in texts:
-            self._by_cell = table.set_axis(pd.Index(map(_key, texts[key]), name=key))
-            if not self._by_cell.index.is_unique:
-                raise InputError(f"{grid.name} names a row twice, so its limit is not known.")
         else:
-            self._by_cell = table
+            self._by_cell = {name: np.append(cells, no_limits(1)) for name, cells in table.items()}
+            if index is not None and _key(index) in texts:
+                self._rows = pd.Index(map(_key, texts[_key(index)]))
+                if not self._rows.is_unique:
+                    raise InputError(f"{grid.name} names a row twice, so its limit is not known.")
 
 
 def _key(name: Any) -> str:
@@ -110,17 +145,21 @@ def _key(name: Any) -> str:
 
 
 def _fill(limits: np.ndarray, better: np.ndarray) -> None:
-    np.copyto(limits, better, where=~np.isnan(better))
+    known = ~np.isnan(better["value"])
+    limits[known] = better[known]
 
 
-def _is_path(given: Any) -> bool:
-    if not isinstance(given, str) or not given:
-        return False
-    return is_table(given) or bool(without_unit(given).strip("<0123456789.,eE+- "))
+def _in_units(limits: np.ndarray, units: Any) -> np.ndarray:
+    """The limits, where those that have no unit of their own take these."""
+    if units is not None:
+        limits["unit"] = np.where(limits["unit"] == "", np.array(units, object), limits["unit"])
+    return limits
 
 
-def _checked(limit: Any) -> float:
-    number = float(limit) if isinstance(limit, Real) else read_limits([str(limit)], Marks())[0]
+def _checked(limit: Any) -> tuple[float, str]:
+    number, unit = (
+        (float(limit), "") if isinstance(limit, Real) else read_limits([str(limit)], Marks()).item()
+    )
     if not np.isfinite(number):
-        raise InputError(f"{flag('limit')} needs a number such as 0.5, not {limit!r}.")
-    return number
+        raise InputError(f"{option('limit')} needs a number such as 0.5, not {limit!r}.")
+    return number, unit

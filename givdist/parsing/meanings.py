@@ -4,16 +4,21 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
-from givdist.errors import InputError
-from givdist.parsing.cells import Cells, read_cells, text_array
-from givdist.parsing.grammar import Kind, Marks, Open, fold, read_spelling
-from givdist.parsing.grid import as_text
-from givdist.parsing.options import TableOptions, as_list, flag
+from givdist.data.units import factor_between
+from givdist.errors import InputError, option
+from givdist.parsing.cells import Cells, each_distinct, read_cells, text_array
+from givdist.parsing.grammar import Kind, Marks, Open, without_unit
+from givdist.parsing.grid import Band, as_text
+from givdist.parsing.options import TableOptions, as_list
+from givdist.parsing.qualifiers import ABOVE, BELOW, SIGNS, Flag, fold, read_flag
 
-BELOW_SIGNS = frozenset({"<", "<=", "=<", "≤"})
-ABOVE_SIGNS = frozenset({">", ">=", "=>", "≥"})
-EXACT_SIGNS = frozenset({"=", "=="})
+# A titre of 1:40 is 40. A combination's MIC of 2/38 goes by its first drug.
+_DILUTIONS = {
+    "titre": (r"(^|[^0-9.,:/])1\s*[:/]\s*([0-9])", r"\1\2"),
+    "mic": (r"^([^/]*[0-9])\s*/\s*[0-9.,]+([^/0-9.,]|\s*[^\s/0-9.,]+/\pL+)?$", r"\1\2"),
+}
 
 
 class Vocabulary:
@@ -23,73 +28,90 @@ class Vocabulary:
         meanings = dict.fromkeys(as_list(options.missing), "NA")
         meanings |= dict.fromkeys(as_list(options.nondetect), "ND")
         meanings |= {word: _spelled(meaning) for word, meaning in (options.words or {}).items()}
-        self._signs: dict[str, str] = {}
+        self._dilution = _DILUTIONS.get(
+            "titre" if options.dilution == "titer" else options.dilution
+        )
+        self._has_numerals = False
+        self._signs: dict[str, Flag] = {}
         self._texts: dict[str, Cells] = {}
         self._numbers: dict[float, Cells] = {}
         for word, meaning in meanings.items():
             text = "" if fold(as_text(word)) == "blank" else fold(as_text(word))
-            if fold(meaning) in BELOW_SIGNS | ABOVE_SIGNS | EXACT_SIGNS:
-                self._signs[text] = fold(meaning)
+            if fold(meaning) in SIGNS:
+                self._signs[text] = SIGNS[fold(meaning)]
                 continue
             reading = _read_option(meaning, options.decimal)
             if reading.kind > Kind.NONDETECT:
                 raise InputError(
-                    f"{flag('words')} gives {meaning!r} for {word!r}, which is not a number, an "
+                    f"{option('words')} gives {meaning!r} for {word!r}, which is not a number, an "
                     "interval or a gap. Write it like 4.2, <5, 0-4 or NA."
                 )
             self._texts[text] = reading
             number = _read_option(text, options.decimal)
-            if number.lo == number.hi:
+            if number.lo == number.hi and text == without_unit(text):
                 self._numbers[float(number.lo)] = reading
+            else:
+                self._has_numerals |= any(map(str.isdigit, text))
 
-    def apply(self, cells: Cells, texts: pa.Array, is_text: np.ndarray | bool) -> None:
+    def read(self, band: Band, columns: list[int], marks: Marks) -> Cells:
+        """The cells of some columns, as columns by rows."""
+        texts = band.texts_of(columns)
+        plain = pc.replace_substring_regex(texts, *self._dilution) if self._dilution else texts
+        cells = read_cells(plain, marks)
+        is_text: np.ndarray | bool = True
+        if band.numbers is not None:
+            numbers = band.numbers[columns].ravel()
+            typed = ~np.isnan(numbers)
+            cells.put(typed, Kind.VALUE, numbers[typed], numbers[typed])
+            is_text = ~typed
+        self._apply(cells, texts, is_text)
+        if band.numbers is not None:
+            cells.check()
+        return cells.reshape(len(columns), len(band))
+
+    def _apply(self, cells: Cells, texts: pa.Array, is_text: np.ndarray | bool) -> None:
         # All are matched before any is replaced, so that one meaning never feeds another.
         matches = [
             ((cells.lo == number) & (cells.hi == number), reading)
             for number, reading in self._numbers.items()
         ]
         if self._texts:
-            rest = cells.lo != cells.hi
+            # 0.7 J is a number, and may still be given a meaning of its own.
+            rest = (cells.lo != cells.hi) | self._has_numerals
             words = {text: code for code, text in enumerate(self._texts)}
-            distinct = texts.filter(rest).dictionary_encode()
-            found = [words.get(fold(text), -1) for text in distinct.dictionary.to_pylist()]
             codes = np.full(len(rest), -1)
-            codes[rest] = np.array(found, int)[distinct.indices.to_numpy()]
+            codes[rest] = each_distinct(texts.filter(rest), lambda t: words.get(fold(t), -1), int)
             matches += [((codes == words[text]) & is_text, self._texts[text]) for text in words]
         for where, reading in matches:
             cells.put(where, reading.kind, reading.lo, reading.hi)
             cells.clues[where], cells.open[where] = 0, reading.open
+            if (reading.unit or cells.unit is not None) and where.any():
+                cells.units()[where] = reading.unit or ""
 
     def apply_signs(self, cells: Cells, signs: pa.Array) -> np.ndarray:
-        """Join a column to its column of signs. Returns where a sign is not understood."""
-        distinct = signs.dictionary_encode()
-        sides = np.array([self._side(fold(sign)) for sign in distinct.dictionary.to_pylist()])
-        side = sides[distinct.indices.to_numpy()]
-        below, above, exact = side == "<", side == ">", cells.lo == cells.hi
+        """Join a column to its column of qualifiers. Returns where one is not understood."""
+        flags = each_distinct(signs, self.flag, np.uint8)
+        below, above, exact = np.isin(flags, BELOW), np.isin(flags, ABOVE), cells.lo == cells.hi
         absent = np.isin(cells.kind, (Kind.BLANK, Kind.GAP))
         agrees = np.where(below, cells.lo == -np.inf, cells.hi == np.inf)
         clashes = (below | above) & (cells.kind == Kind.VALUE) & ~exact & ~agrees
+        # Laboratories write 0 for a result that they did not detect. That is no limit.
+        zero = np.isin(flags, (Flag.UNDETECTED, Flag.UNQUANTIFIED)) & exact & (cells.hi == 0)
         cells.lo[below & exact], cells.hi[above & exact] = -np.inf, np.inf
-        spelled = [fold(sign) for sign in distinct.dictionary.to_pylist()]
-        closed = np.isin(
-            [self._signs.get(s, s) for s in spelled], ["<=", "=<", "≤", ">=", "=>", "≥"]
-        )
-        strict = exact & ~closed[distinct.indices.to_numpy()]
-        cells.open[below & strict], cells.open[above & strict] = Open.HI, Open.LO
-        cells.put(below & absent, Kind.NONDETECT)
-        cells.put(side == "gap", Kind.GAP)
-        return (side == "?") | clashes | (above & absent)
+        cells.open[below & exact & (flags != Flag.AT_MOST)] = Open.HI
+        cells.open[exact & (flags == Flag.ABOVE)] = Open.LO
+        cells.put(zero | (absent & (below | (flags == Flag.ESTIMATE))), Kind.NONDETECT)
+        cells.put(np.isin(flags, (Flag.ABSENT, Flag.REJECTED)), Kind.GAP)
+        return (flags == Flag.UNKNOWN) | clashes | (above & absent)
 
-    def _side(self, sign: str) -> str:
-        if sign in self._texts and self._texts[sign].kind in (Kind.BLANK, Kind.GAP):
-            return "gap"
-        sign = self._signs.get(sign, sign)
-        kind = read_spelling(sign, Marks()).kind
-        if sign in BELOW_SIGNS or kind == Kind.NONDETECT:
-            return "<"
-        if sign in ABOVE_SIGNS:
-            return ">"
-        return "=" if sign in EXACT_SIGNS or kind in (Kind.BLANK, Kind.GAP) else "?"
+    def flag(self, text: str) -> Flag:
+        word = fold(text)
+        kind = self._texts[word].kind if word in self._texts else None
+        if kind in (Kind.BLANK, Kind.GAP):
+            return Flag.ABSENT
+        if word and kind == Kind.NONDETECT:
+            return Flag.UNDETECTED
+        return self._signs[word] if word in self._signs else read_flag(text)
 
 
 def join_bounds(lower: Cells, upper: Cells) -> None:
@@ -100,6 +122,11 @@ def join_bounds(lower: Cells, upper: Cells) -> None:
     given = (has_lo | has_hi) & (lower.kind < Kind.NONDETECT)
     lo, hi = np.where(has_lo, lower.lo, -np.inf), np.where(has_hi, upper.hi, np.inf)
     lower.put(given, Kind.VALUE, lo[given], hi[given])
+    if lower.unit is not None and upper.unit is not None:
+        lower.unit[lower.unit == ""] = upper.unit[lower.unit == ""]
+        for at in np.flatnonzero((upper.unit != "") & (upper.unit != lower.unit)):
+            if factor_between(upper.unit[at], lower.unit[at]) != 1:
+                lower.put(at, Kind.OTHER_UNIT)
     lower.check()
 
 

@@ -10,7 +10,7 @@ from difflib import get_close_matches
 from numbers import Integral, Real
 from typing import Any, Self
 
-from givdist.errors import InputError, name_some
+from givdist.errors import InputError, name_some, option
 
 
 def _option(metavar: str, description: str, *, repeats: bool = False) -> Any:
@@ -32,8 +32,10 @@ class TableOptions:
         "FIRST:LAST", "The data columns: names and spans, with commas between.", repeats=True
     )
     labels: Any = _option("NAMES", "Columns to carry through, and not fit.", repeats=True)
-    row: Any = _option("NAME", "Long form: the column that names each record's row.")
-    column: Any = _option("NAME", "Long form: the column that names each record's column.")
+    row: Any = _option("NAME", "Long form: the column that names each record's row.", repeats=True)
+    column: Any = _option(
+        "NAME", "Long form: the column that names each record's column.", repeats=True
+    )
     value: Any = _option("NAME", "Long form: the column of values.")
     transpose: bool = _switch("The analytes are rows and the samples are columns.")
     sheet: Any = _option("NAME", "The workbook's sheet, by name or by number from 1.")
@@ -48,20 +50,30 @@ class TableOptions:
         "TEXT", "A text or number that means below the limit: 0, blank.", repeats=True
     )
     limit: Any = _option(
-        "LIMIT", "The limit for BDL or ND: a number, NAME=NUMBER or a table.", repeats=True
+        "LIMIT", "The limit for BDL or ND: a number, NAME=NUMBER, a table or lowest.", repeats=True
     )
     limit_row: Any = _option("N", "The row that holds each column's limit.")
     limit_column: Any = _option("NAME", "The column of limits. '{}_lod' is one for each column.")
-    sign: Any = _option("NAME", "The column of < and > signs. '{}_flag' is one for each column.")
+    limit_unit: Any = _option("NAME", "The column of the limits' units.")
+    unit: Any = _option("NAME", "The column of units. '{}_unit' is one for each column.")
+    unit_row: Any = _option("N", "The row of units, if it is not found; 0 if there is none.")
+    sign: Any = _option(
+        "NAME", "The column of qualifiers such as < or U. '{}_flag' is one for each.", repeats=True
+    )
+    uncertainty: Any = _option(
+        "TABLE", "Each cell's standard deviation: a second table, or columns such as '{}_unc'."
+    )
+    uncertainty_sheet: Any = _option("NAME", "The workbook's sheet of uncertainties.")
     lower: Any = _option("NAME", "The columns of lower bounds, such as '{}_min'.")
     upper: Any = _option("NAME", "The columns of upper bounds, such as '{}_max'.")
     negative_below: bool = _switch("Read -0.5 as <0.5.")
+    substituted: bool = _switch("Read a column's pile of half-limits as below the limit.")
     dilution: Any = _option("titre|mic", "Twofold steps: a titre of 8 is 8-16, an MIC of 8 is 4-8.")
     counts: bool = _switch("The cells are counts: <5 is 0 to 4, and >3 is 4 and up.")
 
     @classmethod
     def checked(cls, given: Mapping[str, Any]) -> Self:
-        known = [option.name for option in fields(cls)]
+        known = [each.name for each in fields(cls)]
         for name in given:
             if name not in known:
                 raise InputError(f"read_table has no option {name!r}.{suggest(name, known)}")
@@ -71,24 +83,26 @@ class TableOptions:
         for name, allowed in (("decimal", (".", ",")), ("dilution", ("titre", "titer", "mic"))):
             if getattr(self, name) not in (None, *allowed):
                 raise InputError(
-                    f"{flag(name)} must be one of {name_some(allowed)}, "
+                    f"{option(name)} must be one of {name_some(allowed)}, "
                     f"not {getattr(self, name)!r}."
                 )
         if (self.lower is None) != (self.upper is None):
-            raise InputError(f"{flag('lower')} and {flag('upper')} go together. Give both.")
+            raise InputError(f"{option('lower')} and {option('upper')} go together. Give both.")
+        if self.limit_unit is not None and self.limit_column is None:
+            raise InputError(f"{option('limit_unit')} needs {option('limit_column')}. Give both.")
         if self.words is not None and not isinstance(self.words, Mapping):
             raise InputError("words must be a mapping, such as {'*': '0-4'}.")
         if not self.is_long:
             return
         if self.row is None or self.column is None or (self.value is None) == (self.lower is None):
             raise InputError(
-                "A table in long form needs --row, --column and --value (row=, column= and value= "
-                "in Python), or --lower and --upper in place of --value. To choose the columns of "
-                "a wide table, use --columns."
+                f"A table in long form needs {long_form()}, or {option('lower')} and "
+                f"{option('upper')} in place of the last. To choose the columns of a wide table, "
+                f"use {option('columns')}."
             )
         for name in ("index", "columns", "limit_row", "transpose"):
             if getattr(self, name) is not None and getattr(self, name) is not False:
-                raise InputError(f"{flag(name)} is for wide tables, not long form. Leave it out.")
+                raise InputError(f"{option(name)} is for wide tables only. Leave it out.")
 
     @property
     def is_long(self) -> bool:
@@ -98,13 +112,13 @@ class TableOptions:
         return {name: v for name, v in vars(self).items() if v is not None and v is not False}
 
     def as_json(self) -> dict[str, Any]:
-        """The options given, as a store's attributes can hold them. A DataFrame is left out."""
+        """The options given, as JSON. A DataFrame is left out."""
         return {name: _json(v) for name, v in self.given().items() if not hasattr(v, "columns")}
 
     def row_number(self, name: str) -> int | None:
         given = getattr(self, name)
         if given is not None and not str(given).isdecimal():
-            raise InputError(f"{flag(name)} takes a row number, not {given!r}.")
+            raise InputError(f"{option(name)} takes a row number, not {given!r}.")
         return None if given is None else int(given)
 
     def skipped_spans(self) -> list[tuple[int, int]]:
@@ -116,7 +130,7 @@ class TableOptions:
                 spans.append((int(ends[0]), int(ends[-1])))
             elif part:
                 raise InputError(
-                    f"{flag('skip_rows')} takes row numbers from 1, such as 2,80-82, not {part!r}."
+                    f"{option('skip_rows')} takes row numbers from 1, like 2,80-82, not {part!r}."
                 )
         return spans
 
@@ -141,9 +155,8 @@ def as_list(given: Any) -> list[Any]:
     return [] if given is None else [given]
 
 
-def flag(name: str) -> str:
-    """An option as a message names it, for users of the command and of Python alike."""
-    return f"--{name.replace('_', '-')} ({name}= in Python)"
+def long_form() -> str:
+    return f"{option('row')}, {option('column')} and {option('value')}"
 
 
 def suggest(mistyped: object, names: Iterable[object]) -> str:

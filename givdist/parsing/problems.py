@@ -5,11 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from givdist.errors import InputError
+from givdist.errors import InputError, option
 from givdist.parsing.grammar import Kind
 from givdist.parsing.grid import Band, Grid
 from givdist.parsing.layout import Layout
-from givdist.parsing.options import flag
 
 MOST_SHOWN = 8
 _DATE = re.compile(
@@ -17,41 +16,75 @@ _DATE = re.compile(
     r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*(?(2)\.?|[-. ]+\d+)([-. ]+\d+)?",
     re.I,
 )
-_MEND = "Mend the cell."
-_WORDS = (
-    f"Say what a text means with {flag('words')}, as in --words '*=0-4', or make it a gap with "
-    f"{flag('missing')}. If a column is not data, name it in --index or --labels."
-)
-# What is wrong with each kind of cell, and what settles it.
-_EXPLANATIONS = {
-    Kind.NONDETECT: (
-        "is below a limit that is not given",
-        f"Give the limit with {flag('limit')}, {flag('limit_row')} or {flag('limit_column')}.",
-    ),
-    Kind.WORD: ("is not a number, an interval or a gap", _WORDS),
-    Kind.DECORATED: ("has a unit or a remark beside its number", _WORDS),
-    Kind.AMBIGUOUS: (
-        "could have a decimal mark or a thousands separator",
-        f"Give the decimal mark, '.' or ',', with {flag('decimal')}.",
-    ),
-    Kind.OTHER_MARK: ("does not have the decimal mark given", f"Check {flag('decimal')}."),
-    Kind.REVERSED: ("has its lower bound above its upper one", _MEND),
-    Kind.INFINITE: ("is infinite", "Give it a finite bound, or make it a gap."),
-    Kind.BAD_SIGN: (
-        "is not a sign that fits its value",
-        f"Say what a sign means with {flag('words')}, as in --words 'U=<' --words 'J=='.",
-    ),
-    Kind.NOT_A_BOUND: ("is an interval, in a column of bounds", _MEND),
-    Kind.NO_COUNT: ("holds no whole number from 0 up, so it is not a count", _MEND),
-    Kind.NOT_A_STEP: (
-        "is not a step of a dilution",
-        f"Say what it means with {flag('words')} or {flag('missing')}.",
-    ),
-}
-_DATE_EXPLANATION = (
-    "is a date",
-    "A spreadsheet turns a range such as 1-5 into a date. Mend the cell: type it again as text.",
-)
+_RATIO = re.compile(r"[<>=≤≥\s]*[0-9.]+\s*[:/]\s*[0-9.]+\s*")
+
+
+def _explain(kind: Kind, text: str) -> tuple[str, str]:
+    """What is wrong with a cell, and what settles it."""
+    mend = "Mend the cell."
+    words = (
+        f"Say what a text means with {option('words', {'*': '0-4'})}, or make it a gap with "
+        f"{option('missing')}. If a column is not data, name it in {option('index')} or "
+        f"{option('labels')}."
+    )
+    one_unit = "Give the column in units that differ only by a factor."
+    if kind == Kind.WORD and _DATE.fullmatch(text.strip()[:40]):
+        return (
+            "is a date",
+            "A spreadsheet turns a range such as 1-5 into a date. Mend the cell: type it again as "
+            "text.",
+        )
+    if kind in (Kind.WORD, Kind.DECORATED) and _RATIO.fullmatch(text[:40]):
+        return (
+            "is a ratio",
+            f"For titres give {option('dilution', 'titre')}, and for the MICs of two drugs "
+            f"{option('dilution', 'mic')}. {words}",
+        )
+    return {
+        Kind.NONDETECT: (
+            "is below a limit that is not given",
+            f"Give the limit with {option('limit')}, {option('limit_row')} or "
+            f"{option('limit_column')}. If it is not known, {option('limit', 'lowest')} takes the "
+            "column's smallest detected value.",
+        ),
+        Kind.WORD: ("is not a number, an interval or a gap", words),
+        Kind.DECORATED: ("has a remark beside its number, or a unit that is not clear", words),
+        Kind.AMBIGUOUS: (
+            "could have a decimal mark or a thousands separator",
+            f"Give the decimal mark, '.' or ',', with {option('decimal')}.",
+        ),
+        Kind.OTHER_MARK: ("does not have the decimal mark given", f"Check {option('decimal')}."),
+        Kind.REVERSED: ("has its lower bound above its upper one", mend),
+        Kind.INFINITE: ("is infinite", "Give it a finite bound, or make it a gap."),
+        Kind.BAD_SIGN: (
+            "is not a sign that fits its value",
+            f"Say what a qualifier means with {option('words', {'K': '<', 'A': '='})}.",
+        ),
+        Kind.NOT_A_BOUND: ("is an interval, in a column of bounds", mend),
+        Kind.NO_COUNT: ("holds no whole number from 0 up, so it is not a count", mend),
+        Kind.NOT_A_STEP: (
+            "is not a step of a dilution",
+            f"Say what it means with {option('words')} or {option('missing')}.",
+        ),
+        Kind.OTHER_UNIT: ("is in a unit that does not convert to its column's", one_unit),
+        Kind.NO_UNIT: ("has no unit, in a column that has several", "Write the cell's unit."),
+        Kind.OTHER_LIMIT_UNIT: (
+            "has a limit in a unit that does not convert to its column's",
+            "Give the limit in the unit of the results.",
+        ),
+        Kind.NO_LIMIT_UNIT: (
+            "has a limit with no unit, in a column that has several",
+            f"Write the limit's unit, as in {option('limit', {'Pb': '0.5 mg/L'})}.",
+        ),
+        Kind.BAD_SIGMA: (
+            "does not give an uncertainty above 0",
+            "An uncertainty is one standard deviation. Leave it blank where it is not known.",
+        ),
+        Kind.OTHER_SIGMA_UNIT: (
+            "has an uncertainty in a unit that does not convert to its column's",
+            "Give the uncertainty in the unit of its value.",
+        ),
+    }[kind]
 
 
 class _BadCell(NamedTuple):
@@ -92,8 +125,7 @@ class Problems:
         shown = sorted(list(dict.fromkeys([*firsts, *cells]))[:MOST_SHOWN])
         lines, advice = [], []
         for cell in shown:
-            is_date = cell.kind == Kind.WORD and _DATE.fullmatch(cell.text.strip()[:40])
-            problem, remedy = _DATE_EXPLANATION if is_date else _EXPLANATIONS[cell.kind]
+            problem, remedy = _explain(cell.kind, cell.text)
             name = self._layout.names[cell.column]
             lines.append(
                 f"row {cell.row}{cell.label}, column {name!r}: {_brief(cell.text)} {problem}."
@@ -105,9 +137,9 @@ class Problems:
         if rows and rows[0] <= self._grid.header_row + (5 if rows.count(rows[0]) > 2 else 2):
             advice.insert(
                 0,
-                f"If row {rows[0]} holds units or notes, leave it out with --skip-rows {rows[0]} "
-                "(skip_rows= in Python). Use --limit-row for a row of limits, and --header-row "
-                "for the header.",
+                f"If row {rows[0]} holds notes, leave it out with {option('skip_rows', rows[0])}. "
+                f"Use {option('unit_row')} for a row of units, {option('limit_row')} for one of "
+                f"limits, and {option('header_row')} for the header.",
             )
         if self.count == 1:
             found = f"{self._grid.name}, {lines[0]}"

@@ -1,6 +1,7 @@
 """From a path, a URL or a DataFrame to its grid of cells."""
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
@@ -11,36 +12,51 @@ import pandas as pd
 from fsspec.utils import infer_compression
 
 from givdist.data.matrix import label_index
-from givdist.errors import InputError
+from givdist.errors import InputError, option
 from givdist.parsing.delimited import open_delimited
 from givdist.parsing.grid import BAND_CELLS, Band, Grid, as_text
-from givdist.parsing.options import TableOptions, flag
-from givdist.store.location import Location, filesystem, is_remote, reaching, resolve
+from givdist.parsing.header import UNIT_ROWS, find_units
+from givdist.parsing.options import TableOptions, as_list
+from givdist.store.location import Location, filesystem, is_location, is_remote, reaching, resolve
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 PARQUET = (".parquet", ".pq")
 TABLES = (".csv", ".tsv", ".tab", ".txt", ".gz", ".bz2", ".xz", *WORKBOOKS, *PARQUET)
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ZARR_MARKS = ("zarr.json", ".zgroup")
+_ROW_NUMBERS = ("header_row", "limit_row", "unit_row")
 
 
 def is_table(location: Location) -> bool:
     """Whether a path or URL is a table's, and not a Zarr store's."""
     url = resolve(location)
     if not is_remote(url) and os.path.exists(url):
-        return not os.path.isdir(url)
+        return not os.path.isdir(url) or bool(_parquet_files(url))
     return url.lower().endswith(TABLES)
 
 
 def open_grid(source: Any, options: TableOptions) -> Grid:
+    grid = _open(source, options)
+    find_units(grid, options)
+    return grid
+
+
+def _open(source: Any, options: TableOptions) -> Grid:
     if isinstance(source, pd.DataFrame):
         _refuse_options("a DataFrame", options, "sheet", "separator", "encoding", "header_row")
         return _open_frame(source, options)
-    if not isinstance(source, str | os.PathLike):
+    if not is_location(source):
         raise InputError(f"A table is a path, a URL or a DataFrame, not {type(source).__name__}.")
-    url, name = resolve(source), os.fspath(source)
+    url, name = resolve(source), str(source)
     system, path = filesystem(url)
+    if files := _parquet_files(url):
+        return _open_parquet(name, url, files, options)
     if not is_remote(url) and not os.path.isfile(url):
-        problem = "is not a file" if os.path.exists(url) else "does not exist"
+        problem = (
+            "is not a file, or a folder of Parquet files"
+            if os.path.exists(url)
+            else "does not exist"
+        )
         raise InputError(f"{name} {problem}. Check the path of the table.")
 
     @contextmanager
@@ -60,8 +76,7 @@ def open_grid(source: Any, options: TableOptions) -> Grid:
             return open_workbook(name, b"".join(parts), options)
     _refuse_options(name, options, "sheet")
     if signature == b"PAR1" and url.lower().endswith(PARQUET):
-        _refuse_options(name, options, "separator", "encoding", "header_row", "limit_row")
-        return _open_parquet(name, opener)
+        return _open_parquet(name, url, [], options)
     if url.lower().endswith(PARQUET):
         raise InputError(f"{name} is not a Parquet file. Give it the suffix of its real format.")
     return open_delimited(name, opener, options)
@@ -70,7 +85,8 @@ def open_grid(source: Any, options: TableOptions) -> Grid:
 def _open_frame(frame: pd.DataFrame, options: TableOptions) -> Grid:
     index = label_index(frame.index)
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
-    if any(name in named for name in (options.index, options.row, options.column)):
+    keys = [*as_list(options.index), *as_list(options.row), *as_list(options.column)]
+    if any(name in named for name in keys):
         frame = frame.reset_index(named)
 
     def read() -> Iterator[Band]:
@@ -79,36 +95,35 @@ def _open_frame(frame: pd.DataFrame, options: TableOptions) -> Grid:
             part = frame.iloc[start : start + height]
             yield Band.of_frame(part, start + 1 + np.arange(len(part)))
 
-    limit_row = options.row_number("limit_row") or 0
-    head = [[as_text(cell) for cell in row] for row in frame.iloc[:limit_row].to_numpy(object)]
+    named_row = max(options.row_number(name) or 0 for name in _ROW_NUMBERS)
+    # Only a frame with text can have a row of units.
+    first = max(named_row, 2 * UNIT_ROWS * any(dtype.kind == "O" for dtype in frame.dtypes))
+    head = [[as_text(cell) for cell in row] for row in frame.iloc[:first].to_numpy(object)]
     header = label_index(frame.columns).tolist()
     return Grid("the DataFrame", header, read, padded=False, head=head, frame_index=index)
 
 
-def _open_parquet(name: str, opener: Any) -> Grid:
-    from pyarrow.parquet import ParquetFile
+def _parquet_files(url: str) -> list[str]:
+    """The files of a folder whose tables are all Parquet. Names from `_` or `.` do not count."""
+    system, path = filesystem(url)
+    with reaching(url, "read"):
+        if not system.isdir(path) or any(system.exists(f"{path}/{m}") for m in _ZARR_MARKS):
+            return []
+        found = system.find(path)
+    hidden = re.compile(r"/(?:\.|_[^=/]*(?:/|$))")
+    tables = [f for f in found if f.lower().endswith(TABLES) and not hidden.search(f[len(path) :])]
+    return tables if all(file.lower().endswith(PARQUET) for file in tables) else []
 
-    with opener() as stream:
-        schema = ParquetFile(stream).schema_arrow
-    # pandas stores its index as the last columns, and one without a name under a made-up name.
-    stored = (schema.pandas_metadata or {}).get("index_columns", [])
-    index = [column for column in stored if column in schema.names]
-    order = sorted(range(len(schema)), key=lambda position: schema.names[position] not in index)
-    names = [schema.names[position] for position in order]
-    header = ["" if column.startswith("__index_level_") else column for column in names]
 
-    def read() -> Iterator[Band]:
-        with opener() as stream:
-            first, height = 1, max(1024, BAND_CELLS // len(header))
-            for batch in ParquetFile(stream).iter_batches(height, use_threads=False):
-                frame = batch.select(order).to_pandas(ignore_metadata=True)
-                yield Band.of_frame(frame, first + np.arange(len(frame)))
-                first += len(frame)
+def _open_parquet(name: str, url: str, files: list[str], options: TableOptions) -> Grid:
+    from givdist.parsing.parquet import open_parquet
 
-    return Grid(name, header, read, padded=False, index_column=0 if index else None)
+    _refuse_options(name, options, "sheet", "separator", "encoding", *_ROW_NUMBERS)
+    system, path = filesystem(url)
+    return open_parquet(name, system, files or [path], path if files else None)
 
 
 def _refuse_options(name: str, options: TableOptions, *unused: str) -> None:
-    for option in unused:
-        if getattr(options, option) is not None:
-            raise InputError(f"{flag(option)} does not apply to {name}. Leave it out.")
+    for keyword in unused:
+        if getattr(options, keyword) is not None:
+            raise InputError(f"{option(keyword)} does not apply to {name}. Leave it out.")

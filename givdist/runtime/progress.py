@@ -1,10 +1,15 @@
-"""Progress as events: a bar on a terminal, a job's status on a cluster, and otherwise nothing."""
+"""Progress as events: a bar on a terminal, a line in a notebook, or a job's status."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
+from typing import Any
+
+# A notebook shows nothing for work that is quicker than this, and is updated no more often.
+NOTEBOOK_SECONDS = 1.0
 
 
 @dataclass(frozen=True)
@@ -35,11 +40,54 @@ def listening(listener: Listener) -> Iterator[Listener]:
 
 @contextmanager
 def current_listener() -> Iterator[Listener]:
-    """The listener in force, or else a bar if standard error is a terminal."""
-    listener = _listener.get()
-    if listener or not (sys.stderr and sys.stderr.isatty()):
-        yield listener or ignore
-        return
+    """The listener in force, or else one that shows the progress to whoever is there to see it."""
+    if listener := _listener.get():
+        yield listener
+    elif _in_notebook():
+        with _notebook_line() as listener, listening(listener):
+            yield listener
+    elif sys.stderr and sys.stderr.isatty():
+        with _terminal_bar() as listener, listening(listener):
+            yield listener
+    else:
+        yield ignore
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+@contextmanager
+def _notebook_line() -> Iterator[Listener]:
+    """Plain text that is updated in place, since Rich's bar needs the widgets to be installed."""
+    from IPython.display import DisplayHandle
+
+    handle: Any = None
+    start = shown = time.monotonic()
+
+    def show(event: Event) -> None:
+        nonlocal handle, shown
+        if (now := time.monotonic()) - shown < NOTEBOOK_SECONDS:
+            return
+        share = f"{event.done / event.total:.0%}" if event.total else ""
+        parts = [event.stage, share, event.note, f"{now - start:.0f} s"]
+        line, shown = {"text/plain": ", ".join(filter(None, parts))}, now
+        if handle is None:
+            handle = DisplayHandle()
+            handle.display(line, raw=True)
+        else:
+            handle.update(line, raw=True)
+
+    try:
+        yield show
+    finally:
+        if handle is not None:
+            handle.update({"text/plain": ""}, raw=True)
+
+
+@contextmanager
+def _terminal_bar() -> Iterator[Listener]:
     from rich import progress
     from rich.console import Console
 
@@ -61,5 +109,4 @@ def current_listener() -> Iterator[Listener]:
                 bar.add_task(event.stage, total=event.total, note=event.note)
             bar.update(bar.task_ids[0], completed=event.done, total=event.total, note=event.note)
 
-        with listening(show):
-            yield show
+        yield show

@@ -2,24 +2,22 @@ import subprocess
 import sys
 
 import pytest
-import typer
 import xarray as xr
 from typer.testing import CliRunner
 
 from givdist import InputError, open_store, read_table
-from givdist.cli.convert import convert
+from givdist.cli.main import app
 from tests.parsing.bounds import GAP, above, below, cells
 
 
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    app = typer.Typer()
-    app.command()(convert)
 
     def run_on(text, *flags):
         (tmp_path / "in.csv").write_text(text)
-        return CliRunner().invoke(app, ["in.csv", "out.zarr", *flags], catch_exceptions=False)
+        arguments = ["convert", "in.csv", "out.zarr", *flags]
+        return CliRunner().invoke(app, arguments, catch_exceptions=False)
 
     return run_on
 
@@ -31,7 +29,7 @@ def test_a_streamed_table_equals_one_read_whole(run, monkeypatch):
         result = run(text, "--index", "id")
     xr.testing.assert_identical(open_store("out.zarr").compute(), read_table("in.csv", index="id"))
     assert "61 rows by 2 columns, with 61 exact cells, 60 intervals and 1 gaps" in result.stdout
-    assert "'note'" in result.stderr
+    assert "'note'" in result.stdout
 
 
 def test_long_form(run):

@@ -1,11 +1,10 @@
 import json
 
 import pytest
-import typer
 from typer.testing import CliRunner
 
 from givdist import read_table, write_store
-from givdist.cli.inspect import inspect
+from givdist.cli.main import app
 
 TABLE = "id,place,Pb,age\na,Ulm,4.2,18-29\nb,Pau,<0.5,60+\nc,Gap,<1,\n"
 
@@ -13,12 +12,10 @@ TABLE = "id,place,Pb,age\na,Ulm,4.2,18-29\nb,Pau,<0.5,60+\nc,Gap,<1,\n"
 @pytest.fixture
 def run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    app = typer.Typer()
-    app.command()(inspect)
 
     def run_on(text, *flags, name="in.csv"):
         (tmp_path / "in.csv").write_text(text)
-        output = CliRunner().invoke(app, [name, *flags], catch_exceptions=False).stdout
+        output = CliRunner().invoke(app, ["inspect", name, *flags], catch_exceptions=False).stdout
         return json.loads(output) if "--json" in flags else output
 
     return run_on
@@ -32,7 +29,7 @@ def test_counts_and_limits(run):
     assert (lead["below_limits"], lead["min"]) == ([0.5, 1], 4.2)
     assert (age["above_limits"], age["range"], age["missing"], age["min"]) == ([60], 1, 1, None)
     write_store(read_table("in.csv", index="id"), "a.zarr")
-    assert run(TABLE, "--json", name="a.zarr") | {"source": "in.csv"} == found
+    assert run(TABLE, "--json", name="a.zarr") | {"source": found["source"]} == found
 
 
 def test_text(run):

@@ -108,7 +108,7 @@ def test_url():
 
 @pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
 def test_encoding_is_asked_for(read, encoding):
-    with pytest.raises(InputError, match="--encoding"):
+    with pytest.raises(InputError, match="encoding="):
         read(CLEAN.encode(encoding), index="site")
     assert_clean(read(CLEAN.encode(encoding), index="site", encoding=encoding))
 
@@ -149,10 +149,13 @@ def test_bad_cells_are_listed_by_their_rows_in_the_file(read, small_bands):
         ("a,b\n", "no rows"),
         ("a,b,c\n1,2,3\n4,5\n", "row 3: it has 2"),
         ("a,b\n1,2\n3,4,5\n6,7\n", "row 3: it has 3"),
-        ("x\n1,5\n2,5\n", "--header-row"),
-        ("s1,2,3\ns2,5,6\n", "--header-row"),
-        ("1.5,<2,3\n4,5,6\n", "--header-row"),
+        ("x\n1,5\n2,5\n", "header_row="),
+        ("s1,2,3\ns2,5,6\n", "header_row="),
+        ("1.5,<2,3\n4,5,6\n", "header_row="),
         ('x,note\n1,"open\n2,b\n', "row 2: a quote"),
+        ('x,note\n1,"approx\n' + "2,\n" * 4 + '3,6" core\n4,\n', "row 2: a quote"),
+        ('x,note,y\n1,"approx,2\n3,6",4\n5,,6', "row 2: a quote"),
+        ('x,note,y\r1,,2\r1,"approx,2\r3,b,6"\r5,,6', "row 3"),
         ("a,b\nx,y\n", "No column"),
         ("Project:,Soil,\nid,2020,2021\na,1,2\n", "column 3 has numbers, but no name in row 1"),
         ("a,b\n1," + "x" * 140_000 + "\n", "131,072"),
@@ -178,7 +181,7 @@ def test_a_damaged_or_absent_file(tmp_path, name):
 def test_sheets(tmp_path):
     path = workbook(tmp_path / "a.xlsx", March=[["x"], [1]], June=[["x"], [2]])
     assert cells(read_table(path, sheet="june")) == cells(read_table(path, sheet=2)) == [[2]]
-    with pytest.raises(InputError, match=r"'March', 'June'.*--sheet"):
+    with pytest.raises(InputError, match=r"1 'March', 2 'June'.*sheet="):
         read_table(path)
     with pytest.raises(InputError, match="Did you mean 'March'"):
         read_table(path, sheet="Marsh")
@@ -241,3 +244,44 @@ def test_very_wide_rows(read):
 def test_odd_objects_in_a_frame_are_refused(cell):
     with pytest.raises(InputError):
         read_table(pd.DataFrame({"x": [1, cell]}, dtype=object))
+
+
+def test_a_note_may_have_several_lines(read):
+    data = read('x,note,y\n1,"cloudy, cold\n2 fish seen",2\n3,6" core,4\n')
+    assert cells(data) == [[1, 2], [3, 4]]
+
+
+SITES = pd.DataFrame({"site": list("aab"), "year": [2020, 2021, 2020], "x": [1.5, 2, 3]})
+
+
+@pytest.mark.parametrize(
+    "frame",
+    [
+        SITES.set_index(["site", "year"]),
+        SITES[["x"]].set_axis(pd.RangeIndex(2020, 2023, name="year")),
+        SITES[["x"]].set_axis(pd.RangeIndex(10, 40, 10)),
+        SITES[["x"]],
+    ],
+)
+def test_parquet_reads_as_its_frame_does(tmp_path, frame):
+    frame.to_parquet(tmp_path / "a.parquet")
+    data, meant = read_table(tmp_path / "a.parquet"), read_table(frame)
+    assert (cells(data), data.attrs) == (cells(meant), meant.attrs)
+    assert data["row"].values.tolist() == meant["row"].values.tolist()
+
+
+def test_a_folder_of_parquet_files(tmp_path):
+    for part in (10, 2, 1):
+        (folder := tmp_path / "lake=Erie").mkdir(exist_ok=True)
+        columns = {"id": [f"s{part}"], "x": [part / 4 if part > 1 else 7]}
+        pd.DataFrame(columns | ({"y": ["<2"]} if part == 10 else {})).to_parquet(
+            folder / f"part.{part}.parquet"
+        )
+    (tmp_path / "_SUCCESS").touch()
+    data = as_matrix(tmp_path, index="id")
+    assert data["row"].values.tolist() == ["s1", "s2", "s10"]
+    assert cells(data) == [[7, GAP], [0.5, GAP], [2.5, below(2)]]
+    assert data["lake"].values.tolist() == ["Erie"] * 3
+    pd.DataFrame({"id": ["t"], "x": ["<1"]}).to_parquet(folder / "part.11.parquet")
+    with pytest.raises(InputError, match=r"differ in a column's type.* x "):
+        read_table(tmp_path)

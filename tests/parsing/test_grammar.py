@@ -25,6 +25,21 @@ READINGS = [
     (below(0.8), ["<0,8"]),
     ((0.5, 1.5), ["[0,5; 1,5]", "[0,5, 1,5]", "0,5-1,5", "[0.5,1.5]"]),
     (1234567.5, ["1,234,567.5", "1.234.567,5", "1 234 567,5", "1'234'567.5"]),
+    (below(0.5), ["0.5 U", "0.5UJ", "0.5 (U)", "ND(0.5)", "ND<0.5", "ND (< 0.5)", "0.5 ND"]),
+    (below(0.5), ["<0.5 mg/L", "0.5 mg/L U", "0.5 U mg/L", "<0.5 U", "BDL (0.5 mg/L)", "ND @ 0.5"]),
+    (0.7, ["0.7 J", "0.7J", "0.7 JB", "0.7 J+", "0.7 (J)", "0.7 U/L"]),
+    (2400, ["2.4x10^3", "2.4 × 10³", "2.4*10^3", "2,4·10^(3)", "2.4x10^3 CFU/mL"]),
+    (below(0.001), ["<10^-3", "<1 x 10⁻³"]),
+    ((1000, 20000), ["10^3-2x10^4"]),
+    (4, ["4%", "4 %", "4 percent", "4 MPN/100 mL", "4 ng/m³"]),
+    (below(1), ["<1%", "under 1 %"]),
+    ((25000, 50000), ["$25k-$50k", "$25-50k", "25k to 50k", "25k€ - 50k€"]),
+    ((500, 1_500_000), ["$500 - $1.5M"]),
+    (below(25000), ["Under $25K", "$25k or less"]),
+    (above(100000), ["$100k+", "100k+", "$100 thousand and up"]),
+    ((18, 24), ["18-24 years", "18 to 24 years old", "18 yrs - 24 years", "18-24yrs"]),
+    (above(65), ["65 years and over", "65+ years", "65 years old or older", "over 65 years"]),
+    (GAP, ["Not reported", "Not analyzed", "Not analysed", "Not sampled"]),
     (GAP, ["", " ", "NA", "N/A", "NaN", "null", "#N/A", "N.S."]),
 ]
 
@@ -43,29 +58,34 @@ def test_spelling_in_any_case_and_spacing(text, meant):
 @pytest.mark.parametrize("text", ["BDL", "<LOQ", "< lod", "<LQ", "ND", "n.d.", "Not Detected"])
 def test_nondetect_needs_its_limit(text):
     assert read_column("2", text, limit=0.5) == [2, below(0.5)]
-    with pytest.raises(InputError, match=r"(?s)row 2.*column 'x'.*--limit"):
+    with pytest.raises(InputError, match=r"(?s)row 2.*column 'x'.*limit="):
         read_column("2", text)
 
 
 @pytest.mark.parametrize(
     ("text", "advice"),
     [
-        ("*", "--words"),
-        ("Undetermined", "--words"),
-        ("-", "--missing"),
-        ("inf", "--words"),
-        ("5 mg/L", "unit"),
-        ("45%", "unit"),
-        ("1,234", "--decimal"),
+        ("*", "words="),
+        ("Undetermined", "words="),
+        ("-", "missing="),
+        ("inf", "words="),
+        ("5.5 approx", "remark"),
+        ("4.2 ± 5%", "unit"),
+        ("$25-$50k", "words="),
+        ("6 months to 2 years", "words="),
+        ("2nd", "words="),
+        ("2x20^3", "words="),
+        ("1:40", 'dilution="titre"'),
+        ("1,234", "decimal="),
         ("29-18", "lower bound above"),
         ("1e999", "infinite"),
         ("5-Jan", "is a date"),
         ("2024-01-05", "is a date"),
         ("1.2.3", "Mend"),
-        ("1 2", "--words"),
-        ("0x10", "--words"),
-        ("1_000", "--words"),
-        ("[1,000,2,000]", "--words"),
+        ("1 2", "words="),
+        ("0x10", "words="),
+        ("1_000", "words="),
+        ("[1,000,2,000]", "words="),
     ],
 )
 def test_what_cannot_be_known_is_refused(text, advice):
@@ -104,7 +124,7 @@ def test_the_table_shows_its_decimal_mark(texts, options, meant):
     ],
 )
 def test_an_open_or_contradicted_decimal_mark_is_refused(texts, options):
-    with pytest.raises(InputError, match="--decimal"):
+    with pytest.raises(InputError, match="decimal="):
         read_column(*texts, **options)
 
 
@@ -127,6 +147,7 @@ def test_an_interval_reads_back_from_its_text(written, mark):
 
 
 PIECES = [*"0159.,-−+<>=eE $€[](;'\u00a0\n\0", "to", "inf", "000", "ND", "or more", "é", "٣"]
+PIECES += ["U", "J", "mg/L", "%", "±", "x10^", "³", "k", "µ", ")"]
 NOISE = st.text(max_size=12) | st.lists(st.sampled_from(PIECES), max_size=9).map("".join)
 
 
@@ -155,6 +176,31 @@ def test_any_text_gives_a_reading_or_an_input_error(text):
 def test_long_repetitive_text_is_refused(unit, length):
     with pytest.raises(InputError, match="row 2"):
         read_column("1", unit * (length // len(unit)) + "!")
+
+
+@pytest.mark.parametrize(
+    ("dilution", "written", "plain"),
+    [
+        (
+            "titre",
+            ["1:40", "1 : 80", "1/160", "<1:10", "≥ 1:2560"],
+            ["40", "80", "160", "<10", "≥2560"],
+        ),
+        ("mic", ["<=0.5/9.5", "2/38", "> 4 / 76", "8/4 mg/L"], ["<=0.5", "2", ">4", "8"]),
+    ],
+)
+def test_dilutions_as_ratios(dilution, written, plain):
+    assert read_column(*written, dilution=dilution) == read_column(*plain, dilution=dilution)
+    with pytest.raises(InputError, match="row 2"):
+        read_column("8", "2:40", dilution=dilution)
+
+
+def test_a_given_meaning_wins_over_the_grammar():
+    assert read_column("0.7 J", "0.7", "5%", words={"0.7 J": "<1", "5%": None}) == [
+        below(1),
+        0.7,
+        GAP,
+    ]
 
 
 COUNTS = [

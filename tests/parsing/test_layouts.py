@@ -1,3 +1,4 @@
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -31,10 +32,10 @@ def test_choosing_columns(read, columns, meant):
         ({"columns": "lead:zink"}, "Did you mean 'zinc'"),
         ({"columns": "zinc:lead"}, "Swap"),
         ({"colums": "lead"}, "Did you mean 'columns'"),
-        ({"row": "site"}, "needs --row, --column and --value"),
+        ({"row": "site"}, "needs row=, column= and value="),
         ({"lower": "lead"}, "go together"),
-        ({"decimal": ";"}, "--decimal"),
-        ({"skip_rows": "two"}, "--skip-rows"),
+        ({"decimal": ";"}, "decimal="),
+        ({"skip_rows": "two"}, "skip_rows="),
         ({"sheet": 1}, "does not apply"),
         ({"words": {"*": "few"}}, "'few'"),
         ({"limit": {"led": 1}}, "Did you mean 'lead'"),
@@ -56,7 +57,7 @@ def test_which_columns_are_data(read):
     assert data["state"].values.tolist() == ["AL", "ND", "MN", "OH", "TX"]
 
 
-@pytest.mark.parametrize("column", ["1 2 3 x", "x x x x x 1", "BDL BDL BDK", "5% 6% 7%"])
+@pytest.mark.parametrize("column", ["1 2 3 x", "x x x x x 1", "BDL BDL BDK", "5.5? 6.5? 7.5?"])
 def test_a_data_column_with_bad_cells_is_never_dropped(read, column):
     with pytest.raises(InputError, match="column 'b'"):
         read("a,b\n" + "".join(f"1,{cell}\n" for cell in column.split()), limit=1)
@@ -76,8 +77,9 @@ def test_units_and_limits_under_the_header(read):
     text = 'id,a,b\n,mg/L,ppb\nLOD,"0,008 mg/L",1e-2ppb\ns,<LOQ,ND\nt,1,2\nChecked by AB\n'
     data = read(text, index="id", skip_rows="2,6", limit_row=3)
     assert cells(data) == [[below(0.008), below(0.01)], [1, 2]]
-    with pytest.raises(InputError, match="--skip-rows 2"):
-        read(text, index="id", skip_rows=6, limit_row=3)
+    assert cells(read(text, index="id", skip_rows=6, limit_row=3)) == cells(data)
+    with pytest.raises(InputError, match="skip_rows=2"):
+        read(text.replace("mg/L,ppb", "ICP,AAS"), index="id", skip_rows=6, limit_row=3)
 
 
 @pytest.mark.parametrize(
@@ -130,12 +132,12 @@ def test_words(read):
 
 
 def test_a_column_of_signs(read):
-    text = "Pb_flag,Pb,Zn\n<,1,2\n,3,4\n>=,5,6\nU,7,8\nND,,9\n"
-    data = read(text, sign="{}_flag", words={"U": "<"}, limit=0.5)
+    text = "Pb_flag,Pb,Zn\n<,1,2\n,3,4\n>=,5,6\nK,7,8\nND,,9\n"
+    data = read(text, sign="{}_flag", words={"K": "<"}, limit=0.5)
     assert cells(data) == [[below(1), 2], [3, 4], [above(5), 6], [below(7), 8], [below(0.5), 9]]
-    with pytest.raises(InputError, match="row 5, column 'Pb_flag': 'U'"):
+    with pytest.raises(InputError, match="row 5, column 'Pb_flag': 'K'"):
         read(text, sign="{}_flag", limit=0.5)
-    with pytest.raises(InputError, match="--sign"):
+    with pytest.raises(InputError, match="sign="):
         read(text)
 
 
@@ -177,7 +179,7 @@ def test_long_form_with_companions(read):
     assert cells(read(text, **LONG, sign="q")) == [below(1), 3]
     paired = read(text, row="id", column="what", lower="v", upper="top", labels="q")
     assert cells(paired) == [(1, 2), 3]
-    with pytest.raises(InputError, match="--sign"):
+    with pytest.raises(InputError, match="sign="):
         read(text, **LONG)
     with pytest.raises(InputError, match="row 3, column 'what'"):
         read("id,what,v\na,Pb,1\nb,,2\n", **LONG)
@@ -187,3 +189,54 @@ def test_long_form_from_a_frame():
     data = read_table(pd.DataFrame({"id": [30, 10], "what": ["a", "b"], "v": [1.0, 2]}), **LONG)
     assert data["row"].values.tolist() == [30, 10]
     assert cells(data) == [1, 2]
+
+
+def test_several_columns_name_a_row_or_a_column(read, small_bands):
+    text = "site,date,what,part,v\n" + "a,May,Fe,total,1\na,June,Fe,,2\nb,May,Fe,total,3\n" * 2
+    data = read(text, row=["site", "date"], column="what,part", value="v")
+    assert data["row"].values.tolist() == ["a / May", "a / June", "b / May"]
+    assert data["column"].values.tolist() == ["Fe / total", "Fe"]
+    assert data["date"].values.tolist() == ["May", "June", "May"]
+    assert cells(data) == [1, 1, 2, 2, 3, 3]
+
+
+@pytest.mark.parametrize(
+    "name", ["sampled", "Sample Date", "COLLECTED_ON", "colldate", "startDate"]
+)
+@pytest.mark.parametrize("day", [45352, 45352.25, 20240301])
+def test_dates_saved_as_numbers_are_labels(read, name, day):
+    columns = {name: [day, day + 1], "molybdate": [45352, 45353], "date count": [3, 4]}
+    frame = pd.DataFrame(columns)
+    for data in (read(frame.to_csv(index=False)), read_table(frame)):
+        assert data["column"].values.tolist() == ["molybdate", "date count"]
+        assert data.attrs["table"]["carried"] == [name]
+
+
+def test_the_lowest_detected_value_as_a_limit(read, small_bands):
+    text = "a,b\nBDL,<LQ\n" + "7,3\n" * 30 + "0,<0.1\n2,5\n"
+    assert cells(read(text, limit="lowest"))[0] == [below(2), below(3)]
+    with pytest.raises(InputError, match='limit="lowest"'):
+        read(text)
+    with pytest.raises(InputError, match="column 'b'"):
+        read("a,b\n1,ND\n", limit="lowest")
+    records = read("id,what,v\n1,a,ND\n1,b,ND\n2,a,4\n2,b,9\n", **LONG, limit="lowest")
+    assert cells(records) == [below(4), below(9), 4, 9]
+
+
+@pytest.mark.parametrize("share", [0.5, 0.5**0.5])
+def test_a_share_of_the_limit_that_was_put_in(read, share):
+    random = np.random.default_rng(0)
+    true = random.lognormal(size=400).round(3)
+    columns = {
+        "put in": np.where(true < 1, round(share, 3), true),
+        "measured": true,
+        "rounded": true.round(1),
+        "ratings": random.choice([1, 1, 1, 1, 1, 1, 1, 2, 3, 4, 5], 400),
+        "counts": random.geometric(0.8, 400),
+    }
+    text = pd.DataFrame(columns).to_csv(index=False)
+    assert read(text).attrs["table"]["piled"] == ["put in"]
+    data = read(text, substituted=True)
+    assert "piled" not in data.attrs["table"]
+    np.testing.assert_array_equal(np.isinf(data["lo"]), np.outer(true < 1, [1, 0, 0, 0, 0]))
+    np.testing.assert_allclose(data["hi"][:, 0], np.maximum(true, 1), rtol=1e-3)

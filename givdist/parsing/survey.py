@@ -1,0 +1,78 @@
+"""What the first pass learns of each column that may be data."""
+
+import re
+
+import numpy as np
+
+from givdist.parsing.cells import Cells
+from givdist.parsing.grammar import Kind
+from givdist.parsing.grid import Band
+from givdist.parsing.layout import Layout
+
+# A column with some numbers is still one of names if it has this many different words, and this
+# many words for each number. Short of that, its words are errors.
+LABEL_VARIETY = 4
+# The years 1950 to 2099: as a spreadsheet's count of days, and as in 20240301.
+DATE_NUMBERS = ((18_264, 73_051), (19_500_101, 20_991_232))
+_DATE_HEADER = re.compile(
+    r"(?:.* )?(?:sample|sampling|coll|collection|start|end|visit|birth)?(?:date|datum|fecha|dob)"
+    r"(?:time)?(?: .*)?|timestamp|(?:sampled|collected|analy[sz]ed|received|taken)(?: on| at)?"
+)
+
+
+def words_of(name: object) -> str:
+    """A header's words in lower case, with one space between: `SampleDate` is `sample date`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(name))
+    return " ".join(re.findall(r"[^\W_]+", spaced)).casefold()
+
+
+def names_dates(name: object) -> bool:
+    return isinstance(name, str) and _DATE_HEADER.fullmatch(words_of(name)) is not None
+
+
+class Tally:
+    """What the cells of each of a layout's `values` have shown so far."""
+
+    def __init__(self, layout: Layout) -> None:
+        self._layout, width = layout, len(layout.values)
+        self.numbers, self.words, self.readings = np.zeros((3, width), np.int64)
+        self.clues = np.zeros(width, np.uint8)
+        self.has_units, self.has_sigma = np.zeros((2, width), bool)
+        self._distinct: dict[int, set[str]] = {}
+        names = [] if layout.chosen else [layout.names[column] for column in layout.values]
+        self._dates = [at for at, name in enumerate(names) if names_dates(name)]
+
+    def add(self, band: Band, cells: Cells) -> None:
+        numbers = ((cells.kind == Kind.VALUE) | (cells.kind > Kind.WORD)).sum(axis=1)
+        self.numbers += numbers
+        self.words += (cells.kind == Kind.WORD).sum(axis=1)
+        self.readings += numbers + (cells.kind == Kind.NONDETECT).sum(axis=1)
+        self.clues |= np.bitwise_or.reduce(cells.clues, axis=1)
+        if cells.unit is not None:
+            self.has_units |= (cells.unit != "").any(axis=1)
+        if cells.sigma is not None:
+            self.has_sigma |= ~np.isnan(cells.sigma).all(axis=1)
+        self._dates = [at for at in self._dates if _could_be_dates(cells[at])]
+        if not self._layout.chosen:
+            self._add_words(band, cells)
+
+    def _add_words(self, band: Band, cells: Cells) -> None:
+        words = cells.kind == Kind.WORD
+        for at in np.flatnonzero(words.any(axis=1)).tolist():
+            seen = self._distinct.setdefault(at, set())
+            if len(seen) < LABEL_VARIETY:
+                distinct = band.texts_of([self._layout.values[at]]).filter(words[at]).unique()
+                seen.update(distinct[:LABEL_VARIETY].to_pylist())
+
+    def holds_data(self) -> np.ndarray:
+        varied, dates = np.zeros((2, len(self.words)), bool)
+        varied[[at for at, seen in self._distinct.items() if len(seen) >= LABEL_VARIETY]] = True
+        dates[self._dates] = self.numbers[self._dates] > 0
+        names = varied & (self.words >= LABEL_VARIETY * self.numbers)
+        # ND is a state as well as a non-detect, so a few of those do not make a column data.
+        return ((self.readings >= self.words) | ((self.numbers > 0) & ~names)) & ~dates
+
+
+def _could_be_dates(cells: Cells) -> bool:
+    values = cells[cells.kind == Kind.VALUE]
+    return any(((values.lo >= first) & (values.hi < last)).all() for first, last in DATE_NUMBERS)
