@@ -57,7 +57,12 @@ def open_parquet(name: str, system: Any, paths: list[str], folder: str | None = 
             yield Band.of_frame(frame, rows + 1)
             first += len(frame)
 
-    return Grid(name, header, read, padded=False, index_columns=len(index) + bool(span))
+    grid = Grid(name, header, read, padded=False, index_columns=len(index) + bool(span))
+    # As givdist itself writes them.
+    for at, column in enumerate(names, bool(span)):
+        if unit := (schema.field(column).metadata or {}).get(b"unit"):
+            grid.units[at] = unit.decode(errors="replace")
+    return grid
 
 
 def _names_rows(span: dict[str, Any], files: int) -> bool:

@@ -1,4 +1,6 @@
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -44,6 +46,12 @@ def test_a_row_of_units_converts_cells_and_limits(read, row, options):
 def test_a_frame_may_have_a_row_of_units():
     data = read_table(pd.DataFrame({"x": ["mg/L", "1", "<2"], "y": ["ppm", "3", "4"]}))
     assert (cells(data), units_of(data)) == ([[1, 3], [below(2), 4]], ["mg/L", "ppm"])
+
+
+def test_parquet_may_give_a_fields_unit(tmp_path):
+    schema = pa.schema([pa.field("x", pa.float64(), metadata={"unit": "mg/L"}), ("y", pa.int8())])
+    pyarrow.parquet.write_table(pa.table([[1.0], [2]], schema=schema), tmp_path / "a.parquet")
+    assert units_of(read_table(tmp_path / "a.parquet")) == ["mg/L", ""]
 
 
 def test_a_first_sample_is_not_taken_for_units(read):

@@ -8,8 +8,9 @@ import numpy as np
 import givdist.runtime.progress
 
 givdist.runtime.progress.NOTEBOOK_SECONDS = 0
-model = givdist.IntervalNMF(1).fit(np.random.default_rng(0).random((20, 4)))
-model.summary()
+table = np.random.default_rng(0).random((20, 4))
+givdist.IntervalNMF(1).fit(table)
+givdist.PCAImputer().fit(table).summary()
 """
 
 
