@@ -56,3 +56,19 @@ def test_drive_letters_and_backslashes():
     assert location.contains(r"C:\lab\state/1", r"c:\LAB\state\1/rows")
     assert not location.contains(r"C:\lab\state/1", r"C:\lab\state\12/rows")
     assert not location.contains(r"C:\lab", r"D:\lab")
+
+
+@pytest.mark.parametrize(
+    "url",
+    [
+        "http://hunter2@{server}/x.zarr",
+        "simplecache::http://hunter2@{server}/x.zarr",
+        "http://{server}/x.zarr?sig=hunter2",
+        "s3://key:hunter2@lab/x.zarr",
+    ],
+)
+def test_a_url_with_a_secret_is_refused_without_being_repeated(s3, url):
+    server = os.environ["AWS_ENDPOINT_URL"].removeprefix("http://")
+    with pytest.raises(givdist.InputError, match="password or a query") as caught:
+        givdist.open_store(url.format(server=server))
+    assert "hunter2" not in str(caught.value)

@@ -128,11 +128,13 @@ def test_a_replacement_that_breaks_off_in_its_copy_is_finished_by_the_next_write
 
 
 def test_a_script_that_ends_holding_a_model_leaves_no_scratch(s3, folder):
-    script = "import sys, givdist; model = givdist.IntervalNMF(2, max_iter=1).fit(sys.argv[1])"
-    script += "; print(type(model.row_factors_).__module__)"
+    script = """
+import givdist, numpy
+model = givdist.IntervalNMF(2, max_iter=1).fit(numpy.random.default_rng(0).random((300, 20)))
+print(type(model.row_factors_).__module__)
+"""
     env = {"DASK_GIVDIST__SCRATCH": f"{folder}/scratch", "DASK_GIVDIST__DRIVER_LIMIT": "1000"}
-    command = (sys.executable, "-c", script, f"{folder}/x.zarr")
-    with running(*command, env=env, stdout=-1, stderr=-1, text=True) as process:
+    with running(sys.executable, "-c", script, env=env, stdout=-1, stderr=-1, text=True) as process:
         printed, errors = process.communicate(timeout=200)
     assert (printed.startswith("dask"), errors) == (True, "")
     assert names(s3, folder) == ["x.zarr"]

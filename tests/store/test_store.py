@@ -188,21 +188,6 @@ def test_a_write_that_cannot_go_on_is_one_error_and_leaves_the_old_store(store, 
     assert sorted(path.name for path in tmp_path.iterdir()) == ["big.csv", "x.zarr"]
 
 
-@pytest.mark.parametrize(
-    "url",
-    [
-        "https://hunter2@127.0.0.1/x.zarr",
-        "simplecache::https://hunter2@127.0.0.1/x",
-        "s3://key:hunter2@lab/x.zarr",
-        "https://127.0.0.1/x.zarr?sig=hunter2",
-    ],
-)
-def test_a_url_with_a_secret_is_refused_without_being_repeated(url):
-    with pytest.raises(InputError, match="token, a password or a query") as caught:
-        givdist.open_store(url)
-    assert "hunter2" not in str(caught.value)
-
-
 @given(st.integers(0, 999), st.integers(1, 700), st.integers(1, 60))
 def test_records_sorted_on_disk_are_those_sorted_in_memory(tmp_path, seed, count, height):
     rng = np.random.default_rng(seed)
