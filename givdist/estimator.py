@@ -60,7 +60,7 @@ class Estimator(TransformerMixin, BaseEstimator):
     def table_options_(self) -> dict[str, Any]:
         """The options of `read_table` that the fitted table was read with."""
         self._check_fitted()
-        return dict(self._reading.options)
+        return self._reading.options | self._reading.companions
 
     def read(self, source: Any, **table_options: Any) -> xr.Dataset:
         """Any data as an interval matrix. A table is read as the fitted one was, into its units.
@@ -179,7 +179,7 @@ class Estimator(TransformerMixin, BaseEstimator):
         return column_positions(self.columns_, data, type(self).__name__)
 
     def _read_table(self, source: Any, given: dict[str, Any]) -> xr.Dataset:
-        if not self._reading.options:
+        if not self.table_options_:
             return as_matrix(source, **given)
         options = self._reading.for_table(source, self.columns_, given)
         recalled = ", ".join(option(name, options[name]) for name in options if name not in given)

@@ -11,7 +11,7 @@ import pandas as pd
 from givdist.parsing.grid import as_text
 from givdist.parsing.layout import Names
 from givdist.parsing.options import TableOptions, as_list
-from givdist.parsing.sources import PARQUET, WORKBOOKS, is_table, open_grid
+from givdist.parsing.sources import PARQUET, WORKBOOKS, open_grid
 from givdist.store.location import is_remote, resolve
 
 _ROW_NUMBERS = ("header_row", "skip_rows", "limit_row", "unit_row")
@@ -24,12 +24,12 @@ _COMPANIONS = ("limit", "uncertainty")
 # These give meanings to texts, so a model's and a user's add up.
 _VOCABULARY = ("missing", "nondetect", "words")
 # What says how to read a cell, and so holds for a bare array too.
-MEANINGS = (*_VOCABULARY, "negative_below", "dilution", "limit")
+MEANINGS = (*_VOCABULARY, "negative_below", "dilution", "counts", "substituted", "limit")
 
 
 @dataclass(frozen=True)
 class Reading:
-    """The options that a table was read with, and its file's name if it had one.
+    """The options that a table was read with, and its file's name if some hold for it alone.
 
     A companion file is kept by its path from the table's folder, so that the two can be moved
     together and the model tells nothing of the machine.
@@ -37,16 +37,18 @@ class Reading:
 
     options: dict[str, Any] = field(default_factory=dict)
     file_name: str | None = None
+    companions: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, description: dict[str, Any]) -> Self:
-        """From a matrix's `attrs["table"]`."""
+        """From a matrix's `attrs["table"]`, in which paths are absolute."""
         options, source = dict(description.get("options", {})), description.get("source")
+        (table_root, table), companions = _split(source or ""), {}
         for name in _companions(options):
-            (root, path), (table_root, table) = _split(options.pop(name)), _split(source or "")
+            root, path = _split(options.pop(name))
             if source and root == table_root:
-                options[name] = posixpath.relpath(path, posixpath.dirname(table))
-        return cls(options, source and posixpath.basename(_split(source)[1]))
+                companions[name] = posixpath.relpath(path, posixpath.dirname(table))
+        return cls(options, source and posixpath.basename(table), companions)
 
     def for_table(self, source: Any, columns: pd.Index, given: dict[str, Any]) -> dict[str, Any]:
         """The options to read `source` with, for a model of those `columns`. `given` ones win."""
@@ -62,12 +64,10 @@ class Reading:
     def _for_file(self, url: str | None) -> dict[str, Any]:
         """Without what only another kind of file has, or only the fitted file. None is a frame."""
         options, (root, path) = dict(self.options), _split(url or "")
-        same_file = posixpath.basename(path) == self.file_name
-        for name in _companions(options):
-            beside = posixpath.join("/", posixpath.dirname(path), options.pop(name))
-            if same_file:
+        if posixpath.basename(path) == self.file_name:
+            for name, relative in self.companions.items():
+                beside = posixpath.join("/", posixpath.dirname(path), relative)
                 options[name] = root + posixpath.normpath(beside)
-        if same_file:
             return options
         options = _without(options, "uncertainty_sheet")
         if "skip_rows" in options:
@@ -97,8 +97,7 @@ def _for_header(options: dict[str, Any], header: Names, columns: pd.Index) -> di
 
     options, companions = dict(options), _companions(options)
     if "column" in options and lacks("column"):  # the wide form of the same records
-        row = as_list(options["row"])
-        options = _without(options, *_LONG) | ({"index": row[0]} if len(row) == 1 else {})
+        options = _without(options, *_LONG) | {"index": options["row"]}
     for names in (*((name,) for name in _NAMING_A_COLUMN), ("lower", "upper")):
         if lacks(*names) and names[0] not in companions:
             options = _without(options, *names)
@@ -153,7 +152,7 @@ def _rows_around_the_header(options: dict[str, Any], has_header: bool) -> list[s
 
 def _companions(options: dict[str, Any]) -> list[str]:
     texts = {name: options[name] for name in _COMPANIONS if isinstance(options.get(name), str)}
-    return [name for name, text in texts.items() if "{}" not in text and is_table(text)]
+    return [name for name, text in texts.items() if is_remote(text) or PurePath(text).is_absolute()]
 
 
 def _split(url: str) -> tuple[str, str]:

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from givdist.data.matrix import DIMS, label_index
-from givdist.data.units import units_of
+from givdist.data.units import UNIT, units_of
 from givdist.parsing.grid import BAND_CELLS, as_text
 
 # The variables of a completion, in the order that a table shows them.
@@ -69,6 +69,8 @@ class Arrangement:
             if name in coords:
                 after = min(label["after"], data.sizes["column"])
                 labels.append(Label(label["header"], coords.pop(name), after, name == "row"))
+        if transposed and any(label.header.strip().lower().startswith(UNIT) for label in labels):
+            coords.pop(UNIT, None)  # the table has its own column of units
         # Coordinates that no table described go first. Rows that are only counted need no names.
         if "row" in coords and pd.Index(coords["row"]).equals(pd.RangeIndex(data.sizes["row"])):
             del coords["row"]

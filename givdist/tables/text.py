@@ -32,3 +32,18 @@ def as_lines(table: pd.DataFrame) -> str:
 
     table = table.map(shown).rename(index=shown, columns=shown)
     return table.rename_axis([name and shown(name) for name in table.index.names]).to_string()
+
+
+def percent(share: float) -> str:
+    """Never 100% for a fit that is merely close, and 0% for one that is worse than no model."""
+    return f"{max(share, 0):.0%}" if share < 0.995 or share == 1 else "over 99%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def listed(names: list[str], most: int = 8) -> str:
+    """The first few names, as a sentence lists them."""
+    names = names if len(names) <= most else [*names[:most], f"{len(names) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
