@@ -10,6 +10,7 @@ import numpy as np
 
 import givdist
 from benchmarks import imputation, stores
+from benchmarks.portal import write_export
 from benchmarks.timing import local_cluster, seconds
 from benchmarks.workloads import planted_records
 
@@ -136,7 +137,24 @@ def convert(run):
         yield {"work": name} | apart(_convert, table, run.folder / "converted.zarr")
 
 
-ROWS = {"tall": tall, "wide": wide, "sparse": sparse, "impute": impute, "convert": convert}
+def portal(run):
+    # Ten times the records in the same samples, and then in ten times the samples too.
+    sizes = [(500_000, 25_000), (5_000_000, 25_000), (5_000_000, 250_000)]
+    for usual in run.pick(sizes, [(400, 20)]):
+        records, samples = (round(count * run.size) for count in usual)
+        table = apart(write_export, run.folder / "portal.csv", records, samples, run.seed)
+        name = f"`givdist convert`, a portal export of {records:,} records in {samples:,} samples"
+        yield {"work": name} | apart(_convert, table, run.folder / "converted.zarr")
+
+
+ROWS = {
+    "tall": tall,
+    "wide": wide,
+    "sparse": sparse,
+    "impute": impute,
+    "convert": convert,
+    "portal": portal,
+}
 
 
 def table(run, only):
