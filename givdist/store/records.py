@@ -13,6 +13,8 @@ from givdist.store.arrays import chunk_shape
 from givdist.store.group import create_group
 from givdist.store.location import Location, is_remote, reaching
 
+# Sorting takes several copies, so it is done in runs far shorter than a chunk.
+SORTED_AT_ONCE = 2**17
 _SPILLED = ("cell_row", "cell_column", "lo", "hi", "sigma")
 
 
@@ -44,11 +46,11 @@ def write_records(
         arrays = {name: group.create(name, ("cell",), (total,), own) for name, own in types.items()}
         for first in range(0, total, step):
             dealt = np.fromfile(Path(folder, str(first // step)), kind)
-            records = np.empty_like(dealt)
-            records[dealt["place"]] = dealt
             for name, array in arrays.items():
-                values = ~np.isnan(records["lo"]) if name == "mask" else records[name]
+                values = np.empty(len(dealt), array.dtype)
+                values[dealt["place"]] = ~np.isnan(dealt["lo"]) if name == "mask" else dealt[name]
                 array[first : first + step] = values
+            del dealt
         frame = with_layout(labels(), starts)
         group.put_coords(frame)
         group.attrs = dict(frame.attrs)
@@ -72,7 +74,7 @@ def _spill(batches: Iterable[Records], path: Path) -> tuple[np.dtype, np.ndarray
 
 
 def _deal(path: Path, kind: np.dtype, cursors: np.ndarray, step: int) -> None:
-    for records in _read(path, kind, step):
+    for records in _read(path, kind, SORTED_AT_ONCE):
         records = records[np.argsort(records["cell_row"], kind="stable")]
         rows, firsts, counts = np.unique(records["cell_row"], return_index=True, return_counts=True)
         places = np.repeat(cursors[rows] - firsts, counts) + np.arange(len(records))
