@@ -160,7 +160,13 @@ def read_unit(text: str) -> Unit:
         # Such as mg N/L, or fibres/L.
         known = any(terms) and len(parts) > 1 and all(map(_is_wordlike, parts))
         return Unit(basis=joined + basis, known=known)
-    return Unit(tuple(term for part in terms for term in part), basis, True)
+    first, *rest = (term for part in terms for term in part)
+    # An s is a siemens only in a conductivity, as in mS/cm.
+    conductivity = "mho" in folded or (len(rest) == 1 and rest[0][1].endswith("meter"))
+    timed = [
+        (size, name.replace("siemens", "second"), power) for size, name, power in [first, *rest]
+    ]
+    return Unit((first, *rest) if conductivity else tuple(timed), basis, True)
 
 
 def _is_wordlike(part: str) -> bool:
@@ -177,9 +183,7 @@ def _terms(text: str, sign: int) -> list[tuple[float, str, int]]:
             return []
         multiple = term[1] or "1"
         size = 10.0 ** int(multiple[3:]) if "^" in multiple else float(multiple)
-        # An s is a siemens only in a conductivity.
-        name = "second" if term[2] == "s" and sign < 0 else _SYMBOLS[term[2]]
-        terms.append((size, name, sign * int(term[3] or 1)))
+        terms.append((size, _SYMBOLS[term[2]], sign * int(term[3] or 1)))
     return terms if all(size for size, _, _ in terms) else []
 
 

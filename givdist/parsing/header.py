@@ -110,6 +110,7 @@ def _reach(row: list[str]) -> int:
 def _check_is_header(name: str, number: int, row: list[str], below: list[str]) -> None:
     """Refuse to lose a row of data as a header. Years and wavelengths are names, in order."""
     cells = _read(row)
+    cells.put(cells.units() != "", Kind.WORD)  # 10 cm and 95% are names
     values = cells[cells.kind == Kind.VALUE]
     if not len(values.lo) or (cells.kind[1:] == Kind.WORD).sum() >= len(values.lo):
         return

@@ -1,5 +1,6 @@
 """The labels of a table in long form. Only the different ones are held."""
 
+import unicodedata
 from typing import Any
 
 import numpy as np
@@ -42,7 +43,12 @@ class Keys:
                 f"{self._names[self._columns[0]]!r}: the record has no label. Fill it in, or use "
                 f"{option('skip_rows')}."
             )
-        return _numbered(keys, self._positions)
+        return each_distinct(keys, self._position, np.int32)
+
+    def _position(self, key: Any) -> int:
+        # An é has two spellings, and a Mac may use the other.
+        key = unicodedata.normalize("NFC", key) if isinstance(key, str) else key
+        return self._positions.setdefault(key, len(self._positions))
 
     def index(self) -> pd.Index:
         if len(self._columns) > 1:
@@ -60,7 +66,8 @@ class RowLabel:
 
     def add(self, band: Band, rows: np.ndarray, known: int) -> bool:
         """Whether it still has. The rows from `known` on are new in this band."""
-        codes = _numbered(band.as_typed(self._column), self._texts)
+        texts, seen = band.as_typed(self._column), self._texts
+        codes = each_distinct(texts, lambda text: seen.setdefault(text, len(seen)), np.int32)
         if rows.max() >= len(self._by_row):
             self._by_row = np.resize(self._by_row, 2 * int(rows.max()) + 1)
         self._by_row[rows[rows >= known]] = codes[rows >= known]
@@ -82,7 +89,3 @@ def parts_of(joined: str) -> list[str]:
 
 def shown(joined: str) -> str:
     return " / ".join(parts_of(joined))
-
-
-def _numbered(keys: pa.Array, positions: dict[Any, int]) -> np.ndarray:
-    return each_distinct(keys, lambda key: positions.setdefault(key, len(positions)), np.int32)

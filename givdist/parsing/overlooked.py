@@ -19,7 +19,7 @@ from givdist.parsing.header import UNIT_HEADER
 from givdist.parsing.layout import Layout, Names
 from givdist.parsing.options import TableOptions, as_list, long_form
 from givdist.parsing.qualifiers import ABOVE, BELOW, LETTERS, SIGNS, Flag, fold, read_flag
-from givdist.parsing.survey import words_of
+from givdist.parsing.survey import CONCENTRATION, words_of
 
 # A column with more different texts than this, in one band, holds names or notes.
 MOST_CODES = 200
@@ -28,7 +28,6 @@ _QUALIFIER = re.compile(
 )
 _DETECTED = re.compile(r"(non ?)?detect(?:ed|ion)?(?: flag)?")
 _YES, _NO = {"y", "yes", "true", "t"}, {"n", "no", "false", "f"}
-_PLAINLY_A_UNIT = re.compile("/|%|pp[mb]", re.I)
 _RESULT_WORDS = {"result", "value", "measure", "report", "reported", "code", "of"}
 
 
@@ -135,7 +134,7 @@ class Overlooked:
     def _as_unit(self, column: _Column, text: str) -> str:
         if "limit" in column.words and not self._layout.limits:
             return ""
-        plain = _PLAINLY_A_UNIT.search(text) and not text[0].isdigit() and read_unit(text).terms
+        plain = CONCENTRATION.search(text) and not text[0].isdigit() and read_unit(text).terms
         return tidy(text) if column.names_units or plain else ""
 
     def _add_units(

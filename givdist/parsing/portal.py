@@ -5,6 +5,7 @@ that is counted. The codes are from the domain lists of the EPA's Water Quality 
 """
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -139,13 +140,10 @@ class Portal:
 
     def _plain(self, band: Band) -> tuple[Band, np.ndarray]:
         """The band's records in plain form, and for each the reason to leave it out, or ""."""
-        present = [part for part in _Codes._fields if part in self._at]
+        present = tuple(part for part in _Codes._fields if part in self._at)
         distinct = joined_texts(band, [self._at[part] for part in present]).dictionary_encode()
         which = distinct.indices.to_numpy()
-        codes = [
-            _Codes(**dict(zip(present, parts_of(text), strict=False)))
-            for text in distinct.dictionary.to_pylist()
-        ]
+        codes = [_codes(present, text) for text in distinct.dictionary.to_pylist()]
         sample, value, limit = (self._texts(band, part) for part in ("sample", "value", "limit"))
         cells = self._vocabulary.read(band, [self._at["value"]], Marks("."))[0]
         flags = np.array([_flag(each) for each in codes])[which]
@@ -216,6 +214,11 @@ def _contradicts(cells: Cells, below: np.ndarray, above: np.ndarray) -> np.ndarr
 
 
 @lru_cache(maxsize=2**14)
+def _codes(parts: tuple[str, ...], joined: str) -> _Codes:
+    return _Codes(**dict(zip(parts, parts_of(joined), strict=False)))
+
+
+@lru_cache(maxsize=2**14)
 def _flag(codes: _Codes) -> Flag:
     flags = [_QUALIFIERS.get(code) or read_code(code) for code in codes_in(codes.qualifier)]
     flags.append(read_flag(codes.condition))
@@ -244,7 +247,10 @@ def _analyte(codes: _Codes, of_limit: bool) -> tuple[str, str]:
     speciation = tidy(codes.speciation)
     if found := _SPECIATION.search(unit) or (of_limit and _SPECIATION.search(codes.unit)):
         speciation, unit = f"as {found[1]}", _SPECIATION.sub("", unit)
-    medium = tidy(codes.medium).casefold()
-    parts = [codes.characteristic, tidy(codes.fraction).casefold(), speciation]
+    medium, fraction = (
+        tidy(unicodedata.normalize("NFKC", code)).casefold().rstrip(".")
+        for code in (codes.medium, codes.fraction)
+    )
+    parts = [codes.characteristic, fraction, speciation]
     parts.append(f"in {medium}" if medium not in ("", "water") else "")
     return ", ".join(filter(None, parts)), unit

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 
 from givdist.parsing.cells import Cells
 from givdist.parsing.grammar import Kind
@@ -14,6 +15,7 @@ from givdist.parsing.layout import Layout
 LABEL_VARIETY = 4
 # The years 1950 to 2099: as a spreadsheet's count of days, and as in 20240301.
 DATE_NUMBERS = ((18_264, 73_051), (19_500_101, 20_991_232))
+CONCENTRATION = re.compile("/|%|pp[mbt]", re.I)
 _DATE_HEADER = re.compile(
     r"(?:.* )?(?:sample|sampling|coll|collection|start|end|visit|birth)?(?:date|datum|fecha|dob)"
     r"(?:time)?(?: .*)?|timestamp|(?:sampled|collected|analy[sz]ed|received|taken)(?: on| at)?"
@@ -35,7 +37,7 @@ class Tally:
 
     def __init__(self, layout: Layout) -> None:
         self._layout, width = layout, len(layout.values)
-        self.numbers, self.words, self.readings = np.zeros((3, width), np.int64)
+        self.numbers, self.words, self.readings, self.doses = np.zeros((4, width), np.int64)
         self.clues = np.zeros(width, np.uint8)
         self.has_units, self.has_sigma = np.zeros((2, width), bool)
         self._distinct: dict[int, set[str]] = {}
@@ -50,6 +52,9 @@ class Tally:
         self.clues |= np.bitwise_or.reduce(cells.clues, axis=1)
         if cells.unit is not None:
             self.has_units |= (cells.unit != "").any(axis=1)
+            simple = [u for u in pd.unique(cells.unit.ravel()) if u and not CONCENTRATION.search(u)]
+            whole = (cells.lo == cells.hi) & (cells.clues == 0)
+            self.doses += (whole & np.isin(cells.unit, simple)).sum(axis=1)
         if cells.sigma is not None:
             self.has_sigma |= ~np.isnan(cells.sigma).all(axis=1)
         self._dates = [at for at in self._dates if _could_be_dates(cells[at])]
@@ -69,8 +74,11 @@ class Tally:
         varied[[at for at, seen in self._distinct.items() if len(seen) >= LABEL_VARIETY]] = True
         dates[self._dates] = self.numbers[self._dates] > 0
         names = varied & (self.words >= LABEL_VARIETY * self.numbers)
+        # 10 mg, 20 mg and placebo are the names of groups.
+        names |= (self.words > 0) & (self.doses == self.numbers)
         # ND is a state as well as a non-detect, so a few of those do not make a column data.
-        return ((self.readings >= self.words) | ((self.numbers > 0) & ~names)) & ~dates
+        mostly_read = self.readings - self.doses >= self.words
+        return (mostly_read | ((self.numbers > 0) & ~names)) & ~dates
 
 
 def _could_be_dates(cells: Cells) -> bool:

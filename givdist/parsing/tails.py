@@ -24,8 +24,9 @@ def read_tail(text: str, spaced: bool, money: bool, interval: bool) -> Tail | No
     if not text:
         return Tail()
     word = fold(text).rstrip("€£$")
-    # A bare 5K may be a race or a temperature.
-    if word in (_MONEY_MULTIPLES if money else _MULTIPLES) and (money or interval or text != "K"):
+    # With no currency, 5K may be a race, and 5 K a temperature or a qualifier.
+    unclear = not money and word == "k" and (spaced or (text == "K" and not interval))
+    if word in (_MONEY_MULTIPLES if money else _MULTIPLES) and not unclear:
         return Tail(_MONEY_MULTIPLES[word])
     words = text.split()
     for qualifier, rest in (
@@ -44,4 +45,5 @@ def read_tail(text: str, spaced: bool, money: bool, interval: bool) -> Tail | No
 def _is_unit(text: str, apart: bool) -> bool:
     if len(text) == 1 and not (text in _LETTER_UNITS and (apart or not text.isalpha())):
         return False
-    return read_unit(text).known and not re.match("[0-9]", text)
+    # 1/2 in and 120/80 mmHg are not so many per 2 in or per 80 mmHg.
+    return read_unit(text).known and not re.match(r"/?\s*[0-9]", text)

@@ -25,6 +25,8 @@ from givdist.data.units import factor_between, in_units, read_unit, units_of
         ("mM", "umol/L", 1000),
         ("Mg/ha", "kg/ha", 1000),
         ("years", "Months", 12),
+        ("ms", "sec", 0.001),
+        ("L/s", "L/min", 60),
         ("ft", "m", 0.3048),
         ("deg C", "°C", 1),
         ("widgets", "Widgets", 1),

@@ -240,3 +240,16 @@ def test_a_share_of_the_limit_that_was_put_in(read, share):
     assert "piled" not in data.attrs["table"]
     np.testing.assert_array_equal(np.isinf(data["lo"]), np.outer(true < 1, [1, 0, 0, 0, 0]))
     np.testing.assert_allclose(data["hi"][:, 0], np.maximum(true, 1), rtol=1e-3)
+
+
+def test_names_may_hold_units(read):
+    data = read("dose,95%,2.5%,10 cm\n10 mg,1,2,3\n20 mg,4,5,6\nplacebo,7,8,9\n")
+    assert data["column"].values.tolist() == ["95%", "2.5%", "10 cm"]
+    assert data.attrs["table"]["carried"] == ["dose"]
+    for column in ("5 mg/L|oops", "4.2 kg|oops", "18-24 years|rather not say"):
+        with pytest.raises(InputError, match="row 3, column 'b'"):
+            read("a,b\n" + "".join(f"1,{cell}\n" for cell in column.split("|")))
+
+
+def test_both_spellings_of_an_accent_are_one_label(read):
+    assert read("id,what,v\n\u00e9,a,1\ne\u0301,b,2\n", **LONG)["row"].values.tolist() == ["\u00e9"]
