@@ -2,6 +2,7 @@
 
 import json
 import numbers
+import textwrap
 from collections.abc import Collection
 from dataclasses import asdict
 from typing import Any, Self
@@ -182,7 +183,10 @@ class Estimator(TransformerMixin, BaseEstimator):
         if not self.table_options_:
             return as_matrix(source, **given)
         options = self._reading.for_table(source, self.columns_, given)
-        recalled = ", ".join(option(name, options[name]) for name in options if name not in given)
+        # A span of columns says more than the list that stands for it.
+        shown = options | {k: v for k, v in self._reading.options.items() if k == "columns"}
+        flags = (option(name, shown[name]) for name in options if name not in given)
+        recalled = ", ".join(textwrap.shorten(flag, 200, placeholder=" ...") for flag in flags)
         note = f"The table was read as the model's was: {recalled}." if recalled else ""
         try:
             data = as_matrix(source, **{k: v for k, v in options.items() if v is not None})

@@ -49,4 +49,4 @@ class Filling:
                 return f"Wrote {self.output}"
             completed = model.complete(data, self.level)
             write_table(completed, self.output, overwrite=self.overwrite, ranges=self.ranges)
-        return f"{STATISTICS_NEED_DRAWS}\nWrote {self.output}"
+        return f"{STATISTICS_NEED_DRAWS}: use `givdist describe` or --draws.\nWrote {self.output}"

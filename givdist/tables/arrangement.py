@@ -17,10 +17,7 @@ from givdist.parsing.grid import BAND_CELLS, as_text
 # The variables of a completion, in the order that a table shows them.
 VARIABLES = ("value", "lower", "upper", "std", "mean")
 COMPUTED_CELLS = 2**22
-STATISTICS_NEED_DRAWS = (
-    "Each filled cell is one best estimate, so statistics of this table would be biased and too "
-    "sure: take them from `givdist describe`, or from --draws."
-)
+STATISTICS_NEED_DRAWS = "These are best estimates. Their statistics would be biased, and need draws"
 
 
 def with_unit(name: str, unit: str) -> str:
@@ -96,7 +93,8 @@ class Arrangement:
             name = coords.get(label.header, label.header)
             is_drawn = name in draws.coords and draws[name].ndim == 2
             values = draws[name].values if is_drawn else label.values
-            labels.append(label._replace(values=np.broadcast_to(values, (count, height))))
+            values = np.broadcast_to(values, (count, height))
+            labels.append(label._replace(header=label.header or "row", values=values))
         cells = draws.data
         if len(described.get("order", ())) == width:
             cells = cells[..., described["order"]]

@@ -77,7 +77,7 @@ def _fill(book: xlsxwriter.Workbook, table: Arrangement) -> None:
         notes = book.add_worksheet("notes")
         for row, name in enumerate(variables):
             notes.write_row(row, 0, [name, _NOTES[name]])
-        notes.write_string(len(variables) + 1, 0, STATISTICS_NEED_DRAWS)
+        notes.write_string(len(variables) + 1, 0, f"{STATISTICS_NEED_DRAWS}.")
 
 
 def _write_cell(sheet: Any, row: int, column: int, cell: float | str, style: Any = None) -> None:
