@@ -9,7 +9,7 @@ from scipy import sparse
 from givdist.data.fields import FIELDS, fields_of
 from givdist.data.matrix import DIMS, check_not_empty, from_bounds, shape_of
 from givdist.data.sparse import is_sparse
-from givdist.errors import InputError
+from givdist.errors import InputError, option
 from givdist.parsing.frames import as_pandas
 from givdist.store.location import is_location
 
@@ -40,7 +40,7 @@ def _read(source: Any, table_options: dict[str, Any]) -> xr.Dataset:
     if table_options:
         raise InputError(
             f"{source} is a store, so the options for reading a table do not apply: "
-            f"{', '.join(table_options)}. Give them to `givdist convert` instead."
+            f"{', '.join(map(option, table_options))}. Give them to `givdist convert` instead."
         )
     return data
 

@@ -26,12 +26,13 @@ import pandas as pd
 import xarray as xr
 
 from givdist.data.fields import FIELDS
-from givdist.data.matrix import DIMS, label_index
+from givdist.data.matrix import DIMS, from_bounds, label_index
 from givdist.data.sparse import LAYOUT_COORDS, RECORDS, Records, from_records
 from givdist.data.units import UNIT
 from givdist.parsing.grid import Band
 from givdist.parsing.keys import Keys, RowLabel
 from givdist.parsing.limits import names_a_file
+from givdist.parsing.lowest import Lowest
 from givdist.parsing.options import TableOptions
 from givdist.parsing.reader import TableReader
 from givdist.store.location import is_location, resolve
@@ -45,6 +46,17 @@ _OF_ONE_FILE |= {"unit_row", "transpose", "limit", "uncertainty"}
 
 def read_whole(reader: TableReader) -> xr.Dataset:
     return _long_matrix(reader) if reader.options.is_long else _wide_matrix(reader)
+
+
+def read_numbers(frame: pd.DataFrame, options: TableOptions) -> xr.Dataset:
+    """A frame of nothing but numbers, which needs no reading."""
+    data, lowest = from_bounds(frame, frame), Lowest()
+    values = data["lo"].values.T
+    lowest.glance(np.arange(len(values))[:, None], values, values)
+    table = {"index": None, "carried": [], "labels": []}
+    return data.assign_attrs(
+        table=table | _describe_options(options) | _piled(lowest, frame.columns)
+    )
 
 
 def wide_pieces(reader: TableReader) -> Iterator[xr.Dataset]:
@@ -184,19 +196,23 @@ def _describe(reader: TableReader, carried: list[int], names: Any) -> dict[str, 
             {"header": text, "coord": coord, "after": bisect_left(data, at)}
             for at, text, coord in (labels if options.is_long else sorted(labels))
         ],
-        **describe_options(reader.given),
+        **_describe_options(reader.given),
+        **_piled(reader.lowest, names),
     }
     if not options.is_long and data != reader.columns:
         description["order"] = np.argsort(reader.columns).tolist()
     if reader.portal is not None:
         description["records"] = reader.portal.account()
-    if piled := [str(names[at]) for at in reader.lowest.substituted()]:
-        description["piled"] = piled
     _describe_files(reader, description)
     return description
 
 
-def describe_options(options: TableOptions) -> dict[str, Any]:
+def _piled(lowest: Lowest, names: Any) -> dict[str, list[str]]:
+    piled = [str(names[at]) for at in lowest.substituted()]
+    return {"piled": piled} if piled else {}
+
+
+def _describe_options(options: TableOptions) -> dict[str, Any]:
     counts = {"counts": True} if options.counts else {}
     return {"transposed": options.transpose, "options": options.as_json(), **counts}
 

@@ -40,7 +40,7 @@ class TableOptions:
     transpose: bool = _switch("The analytes are rows and the samples are columns.")
     sheet: Any = _option("NAME", "The workbook's sheet, by name or by number from 1.")
     header_row: Any = _option("N", "The row of column names; 0 if there is none.")
-    skip_rows: Any = _option("N,N-M", "Rows to leave out, such as units or notes.", repeats=True)
+    skip_rows: Any = _option("N,N-M", "Rows to leave out, such as notes or totals.", repeats=True)
     separator: Any = _option("CHAR", "What separates cells, if not , ; | or tab.")
     encoding: Any = _option("NAME", "The text encoding if not UTF-8, such as cp1252 or utf-16.")
     decimal: Any = _option("MARK", "The decimal mark, '.' or ',', where the table leaves it open.")

@@ -5,9 +5,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from givdist.data.matrix import from_bounds
 from givdist.data.sparse import is_sparse
-from givdist.parsing.assemble import describe_options, read_whole
+from givdist.parsing.assemble import read_numbers, read_whole
 from givdist.parsing.frames import as_pandas
 from givdist.parsing.options import TableOptions
 from givdist.parsing.reader import TableReader
@@ -56,12 +55,7 @@ def read_table(
     source = as_pandas(source)
     is_frame = isinstance(source, pd.DataFrame)
     if is_frame and settings.given().keys() <= {"counts"} and _holds_only_numbers(source):
-        data = from_bounds(source, source)
-        data.attrs["table"] = describe_options(settings) | {
-            "index": None,
-            "carried": [],
-            "labels": [],
-        }
+        data = read_numbers(source, settings)
     else:
         data = read_whole(TableReader(source, settings, keep=True))
     if not is_frame:
