@@ -104,7 +104,7 @@ class Portal:
         labels = [self._at[part] for part in ("site", "date") if part in self._at]
         labels += names.select(options.labels, "labels")
         self._labels = [at for at in dict.fromkeys(labels) if at != self._at["sample"]]
-        if (paired := names.get(options.uncertainty)) is not None:
+        if isinstance(options.uncertainty, str) and (paired := names.get(options.uncertainty)):
             self._labels.append(paired)
         sample = names.names[self._at["sample"]]
         carried = [names.names[at] for at in self._labels]

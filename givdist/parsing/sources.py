@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice
 from typing import IO, Any
+from zipfile import ZipFile
 
 import numpy as np
 import pandas as pd
@@ -61,9 +62,10 @@ def _open(source: Any, options: TableOptions) -> Grid:
 
     @contextmanager
     def opener() -> Iterator[IO[bytes]]:
-        compression = infer_compression(path) if not path.endswith(".zip") else None
+        zipped = path.lower().endswith(".zip")
+        compression = None if zipped else infer_compression(path)
         with reaching(name, "read"), system.open(path, "rb", compression=compression) as stream:
-            yield stream
+            yield _only_member(name, stream) if zipped else stream
 
     # By content, since instruments write text files named .xls.
     with opener() as stream:
@@ -80,6 +82,15 @@ def _open(source: Any, options: TableOptions) -> Grid:
     if url.lower().endswith(PARQUET):
         raise InputError(f"{name} is not a Parquet file. Give it the suffix of its real format.")
     return open_delimited(name, opener, options)
+
+
+def _only_member(name: str, stream: IO[bytes]) -> IO[bytes]:
+    """The one file in a zip archive, which is how the portal sends an export."""
+    archive = ZipFile(stream)
+    files = [n for n in archive.namelist() if not n.endswith("/") and not n.startswith("__MACOSX/")]
+    if len(files) != 1:
+        raise InputError(f"{name} holds {len(files):,} files. Unpack it, and name the table.")
+    return archive.open(files[0])
 
 
 def _open_frame(frame: pd.DataFrame, options: TableOptions) -> Grid:

@@ -2,6 +2,7 @@ import csv
 import datetime
 import gzip
 import io
+import zipfile
 from pathlib import Path
 
 import fsspec
@@ -98,6 +99,16 @@ def test_any_librarys_frame(kind):
 
 def test_the_old_excel_format():
     assert_clean(read_table(Path(__file__).with_name("clean.xls"), index="site"))
+
+
+def test_a_zip_of_one_table(tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.zip", "w") as archive:
+        archive.writestr("results.csv", CLEAN)
+    assert_clean(read_table(path, index="site"))
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.writestr("sites.csv", CLEAN)
+    with pytest.raises(InputError, match="holds 2 files"):
+        read_table(path)
 
 
 def test_url():
