@@ -172,8 +172,12 @@ class Overlooked:
             found.append(
                 f"If such a column says nothing of the data, name it in {option('labels')}."
             )
-            if not self._by_row and len(data) <= 2:
-                found.append(f"If each row is one record, give {long_form()}.")
+            clashes = (column for column in self._columns.values() if column.clash)
+            if not self._by_row and any("{}" not in column.template for column in clashes):
+                found.append(
+                    f"If each row is one record, give {long_form()}. If it is one analyte, give "
+                    f"{option('transpose', True)}."
+                )
         return found
 
     def unit_columns(self) -> dict[int, int]:

@@ -118,6 +118,8 @@ def test_limits_in_several_units_need_the_results_unit(read):
 
 def test_analytes_as_rows_have_their_units(read):
     text = "analyte,Units,LOD,s1,s2\nPb,ug/L,0.001 mg/L,ND,5\nZn,ppm,2,7,ND\n"
+    with pytest.raises(InputError, match="transpose=True"):
+        read(text, limit_column="LOD")
     data = read(text, transpose=True, limit_column="LOD")
     assert (cells(data), units_of(data)) == ([[below(1), 7], [5, below(2)]], ["ug/L", "ppm"])
 
