@@ -10,10 +10,10 @@ from .errors import GivdistError as GivdistError
 from .errors import InputError as InputError
 from .errors import JobError as JobError
 from .errors import StoreError as StoreError
-from .impute.estimators import NeuralImputer as NeuralImputer
-from .impute.estimators import PCAImputer as PCAImputer
-from .impute.estimators import TSRImputer as TSRImputer
-from .impute.estimators import VBPCAImputer as VBPCAImputer
+from .impute.linear import PCAImputer as PCAImputer
+from .impute.linear import TSRImputer as TSRImputer
+from .impute.linear import VBPCAImputer as VBPCAImputer
+from .impute.neural import NeuralImputer as NeuralImputer
 from .jobs.job import get_job as get_job
 from .jobs.job import list_jobs as list_jobs
 from .jobs.job import submit as submit

@@ -1,22 +1,27 @@
 """What every imputer does around its own method: fit, transform, complete and save."""
 
 import os
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 from sklearn.base import OneToOneFeatureMixin
 
+from givdist.data.bounds import Bounds, check_bounds, column_bounds
 from givdist.data.estimates import check_level
 from givdist.data.matrix import naming_cells
-from givdist.data.notes import cell_counts, data_notes
 from givdist.estimator import Estimator, check_choice, completion, seed_from
 from givdist.impute.cells import RowBounds, RowValues
-from givdist.impute.model import ImputerModel, TrainingSample, train_on
+from givdist.impute.model import ImputerModel
 from givdist.impute.prediction import Fitted
+from givdist.impute.sample import TrainingSample
+from givdist.impute.summary import summarise
+from givdist.impute.training import Trained, train_plain
 from givdist.inputs import as_matrix
 from givdist.runtime.executor import Executor, current_executor
+from givdist.serial import decode, encode
 
 
 class Imputer(OneToOneFeatureMixin, Estimator):
@@ -25,30 +30,23 @@ class Imputer(OneToOneFeatureMixin, Estimator):
     scale: str
     floor: str | None
     random_state: Any
+    _scales: ClassVar[tuple[str, ...]] = ("linear", "log")
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Fit to an interval matrix, a store's path or URL, a DataFrame or an array."""
         self.check_settings()
-        data, log, seed = as_matrix(X), self.scale == "log", seed_from(self.random_state, 0)
+        data, seed = as_matrix(X), seed_from(self.random_state, 0)
         self._check_data(data)
-
-        def trainer(cells: RowBounds, rows: RowValues, pool: Executor) -> Fitted:
-            return self._train(cells, rows, seed, pool)
-
         with current_executor() as pool, naming_cells(data):
-            sample = TrainingSample.of(data, self._most_rows(), log, seed, pool)
-            scaling, columns, fitted = train_on(sample, trainer, log, self.floor, pool)
-        rows = sample.block.shape[0]
-        on = f"a sample of {rows:,} rows" if rows < data.sizes["row"] else "every row"
-        how = self._describe(fitted.facts) if fitted.facts else "Each column on its own"
-        summary = [
-            cell_counts(data, sample.survey),
-            f"{how}, trained on {on}.",
-            *data_notes(data, sample.survey, scaling),
-        ]
+            sample = TrainingSample.of(data, self._most_rows(data), self.scale == "log", seed, pool)
+            given, columns = self.get_params().get("bounds"), data.get_index("column")
+            bounds = column_bounds(given, columns, sample.survey, evident=self.floor == "auto")
+            trained = self._fit(data, sample, bounds, seed, pool)
+            how = self._describe(trained.facts) if trained.facts else "Each column on its own"
+            summary = summarise(data, sample, trained, how)
         self._remember_columns(data)
-        model = ImputerModel(scaling, columns, fitted.predictor, self._row_work())
-        self._adopt(model, fitted.facts | {"summary": summary})
+        scores = encode(trained.scores.to_dict("list"))
+        self._adopt(trained.model, trained.facts | {"summary": summary, "scores": scores})
         return self
 
     def fit_transform(self, X: Any, y: Any = None) -> Any:
@@ -66,7 +64,7 @@ class Imputer(OneToOneFeatureMixin, Estimator):
         return self._filled(X, self.read(X))
 
     def complete(self, X: Any, level: float = 0.9) -> xr.Dataset:
-        """The Dataset of `value`, `std`, `lower` and `upper`, and on the log scale `mean`.
+        """A Dataset of `value`, `std`, `lower` and `upper`, and `mean` unless the scale is linear.
 
         Known cells are unchanged. The range from `lower` to `upper` is meant to hold the true value
         with the probability `level`, and lies inside the cell's interval if it has one.
@@ -76,10 +74,19 @@ class Imputer(OneToOneFeatureMixin, Estimator):
         return self._complete(self.read(X), level)
 
     def check_settings(self) -> None:
-        check_choice("scale", self.scale, ("linear", "log"))
+        check_choice("scale", self.scale, self._scales)
         check_choice("floor", self.floor, ("auto", None))
+        check_bounds(self.get_params().get("bounds"))
         if not isinstance(self.random_state, np.random.RandomState | np.random.Generator):
             seed_from(self.random_state, 0)
+
+    def _fit(
+        self, data: xr.Dataset, sample: TrainingSample, bounds: Bounds, seed: int, pool: Executor
+    ) -> Trained:
+        def trainer(cells: RowBounds, rows: RowValues, pool: Executor) -> Fitted:
+            return self._train(cells, rows, seed, pool)
+
+        return train_plain(sample, trainer, self.scale, self.floor, bounds, self._row_work(), pool)
 
     def _train(self, cells: RowBounds, rows: RowValues, seed: int, pool: Executor) -> Fitted:
         """`rows` are the `cells` with a first estimate in each interval."""
@@ -88,8 +95,8 @@ class Imputer(OneToOneFeatureMixin, Estimator):
     def _describe(self, facts: dict[str, Any]) -> str:
         raise NotImplementedError
 
-    def _most_rows(self) -> int:
-        """About how many rows to train on."""
+    def _most_rows(self, data: xr.Dataset) -> int:
+        """About how many rows to hold in memory."""
         raise NotImplementedError
 
     def _row_work(self) -> int:
@@ -101,10 +108,18 @@ class Imputer(OneToOneFeatureMixin, Estimator):
     def _adopt(self, model: ImputerModel, facts: dict[str, Any]) -> None:
         self._model, self._facts = model, facts
         self.n_iter_ = facts.get("n_iter", 0)
-        self.empty_columns_ = self.columns_[~model.scaling.observed]
+        self.empty_columns_ = self.columns_[~model.branches[0].scales.observed]
+        self.scores_ = None
+        if "scores" in facts:
+            names = [*self.columns_, *(own.name for own in model.categories.each)]
+            index = pd.Index(names, name="column", tupleize_cols=False)
+            self.scores_ = pd.DataFrame(decode(facts["scores"]), index)
+
+    def _model_for(self, data: xr.Dataset) -> ImputerModel:
+        return replace(self._model, positions=self._column_positions(data))
 
     def _complete(self, data: xr.Dataset, level: float, only: str | None = None) -> xr.Dataset:
-        model = self._model.for_columns(self._column_positions(data))
+        model = self._model_for(data)
         with current_executor() as pool, naming_cells(data):
             arrays = model.estimates(data, level, pool)
             return completion(data, {only: arrays[only]} if only else arrays, level, pool)

@@ -10,7 +10,7 @@ import numpy as np
 
 from givdist.impute.cells import RowValues
 from givdist.impute.factors import most_components
-from givdist.impute.prediction import Calibrated, Fitted, widening
+from givdist.impute.prediction import Fitted, Normals, calibrated
 from givdist.runtime.executor import Executor
 
 RANKS = (1, 2, 3, 4, 5, 6, 8, 10, 12, 16, 20, 24, 32)
@@ -37,7 +37,7 @@ class _RankScore:
     rank: int
     sweeps: int
     error: float
-    widening: np.ndarray
+    predicted: Normals
 
 
 def last_of(sweeps: Iterator[Any], most: int) -> tuple[int, Any]:
@@ -66,7 +66,7 @@ def train_baseline(
             break
     ((count, method),) = pool.map(_finish, [best], job, "Training")
     facts = {"n_components": best.rank, "n_iter": count}
-    return Fitted(Calibrated(method, best.widening), facts)
+    return calibrated(method, facts, rows, best.predicted, job.hidden)
 
 
 def _try(job: _Job, rank: int) -> _RankScore:
@@ -82,7 +82,7 @@ def _try(job: _Job, rank: int) -> _RankScore:
         elif count >= best[0] + PATIENCE:
             break
     assert best is not None
-    return _RankScore(rank, best[0], best[1], widening(job.rows, best[2], job.hidden))
+    return _RankScore(rank, *best)
 
 
 def _finish(job: _Job, trial: _RankScore) -> tuple[int, Any]:

@@ -1,7 +1,7 @@
 """Low-rank models: iterative PCA, and variational Bayesian PCA (Ilin and Raiko, 2010)."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count
 
 import numpy as np
@@ -30,17 +30,26 @@ class FactorModel:
     noise: np.ndarray
 
     def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
-        moments = _outer(self.loadings) + self.loading_variance[:, :, None] * np.eye(
-            self.loading_variance.shape[1]
-        )
+        scores, covariance = self.scores(rows)
+        variance = self.noise + _flat(covariance) @ _flat(self._moments()).T
+        return self.mean + scores @ self.loadings.T, variance + scores**2 @ self.loading_variance.T
+
+    def scores(self, rows: RowValues) -> Normals:
+        """The mean and the covariance of each row's scores."""
         weights = rows.known / self.noise
-        scores, covariance = _posterior(
-            _summed(weights, moments), (weights * (rows.values - self.mean)) @ self.loadings, 1.0
-        )
-        variance = (
-            self.noise + _flat(covariance) @ _flat(moments).T + scores**2 @ self.loading_variance.T
-        )
-        return self.mean + scores @ self.loadings.T, variance
+        pull = (weights * (rows.values - self.mean)) @ self.loadings
+        return normal_posterior(summed(weights, self._moments()), pull, 1.0)
+
+    def _moments(self) -> np.ndarray:
+        identity = np.eye(self.loadings.shape[1])
+        return outer(self.loadings) + self.loading_variance[:, :, None] * identity
+
+
+def supported_components(known: np.ndarray, limit: int) -> int:
+    """The highest rank that leaves at least a third of the known cells to tell the noise by."""
+    (height, width), cells = known.shape, known.sum()
+    ranks = np.arange(1, most_components(known.shape, limit) + 1)
+    return max(1, int((ranks * (height + width - ranks) <= (cells - width) * 2 / 3).sum()))
 
 
 def most_components(shape: tuple[int, ...], limit: int) -> int:
@@ -75,23 +84,16 @@ def pca_sweeps(rows: RowValues, rank: int, tolerance: float) -> Iterator[FactorM
             return
 
 
-def vbpca_sweeps(
-    rows: RowValues,
-    rank: int,
-    tolerance: float,
-    noise_by_column: bool = False,
-    filled: np.ndarray | None = None,
-) -> Iterator[FactorModel]:
+def vbpca_sweeps(rows: RowValues, rank: int, tolerance: float) -> Iterator[FactorModel]:
     """Update the posteriors of the scores, the means and the loadings, and then the variances."""
-    first = rows if filled is None else replace(rows, values=filled)
-    start = next(pca_sweeps(first, rank, tolerance))
+    start = next(pca_sweeps(rows, rank, tolerance))
     mean, loadings, noise = start.mean, start.loadings, start.noise
     values, known, counts = rows.values, rows.known.astype(float), rows.known.sum(0)
-    moments, prior, last = _outer(loadings), np.full(loadings.shape[1], 1e3), 0.0
+    moments, prior, last = outer(loadings), np.full(loadings.shape[1], 1e3), 0.0
     for sweep in count():
         weights = known / noise
-        scores, score_covariance = _posterior(
-            _summed(weights, moments), (weights * (values - mean)) @ loadings, 1.0
+        scores, score_covariance = normal_posterior(
+            summed(weights, moments), (weights * (values - mean)) @ loadings, 1.0
         )
         # Moving to centred, white scores changes no fitted value, and saves hundreds of sweeps.
         shift = scores.mean(0)
@@ -103,25 +105,25 @@ def vbpca_sweeps(
         # From here on, the scores' moments are needed only as sums for each column.
         scores, score_covariance = (
             scores @ turn.T,
-            turn @ _summed(known.T, score_covariance) @ turn.T,
+            turn @ summed(known.T, score_covariance) @ turn.T,
         )
-        squares = _summed(known.T, _outer(scores))
+        squares = summed(known.T, outer(scores))
         if sweep >= BROAD_SWEEPS:
             prior = np.diag(back.T @ moments.mean(0) @ back) + LEAST_NOISE
         mean_variance = noise / (counts + noise)
         mean = (known * (values - scores @ (loadings @ back).T)).sum(0) / (counts + noise)
-        loadings, covariance = _posterior(
+        loadings, covariance = normal_posterior(
             (squares + score_covariance) / noise[:, None, None],
             (weights * (values - mean)).T @ scores,
             1 / prior,
         )
-        moments, fitted = _outer(loadings) + covariance, mean + scores @ loadings.T
+        moments, fitted = outer(loadings) + covariance, mean + scores @ loadings.T
         unsure = (score_covariance * moments + squares * covariance).sum(
             (1, 2)
         ) + counts * mean_variance
         misfit = (known * rows.squared_errors(fitted)).sum(0) + unsure
         pooled = max(misfit.sum() / max(counts.sum(), 1), LEAST_NOISE)
-        noise = (misfit + pooled) / (counts + 1) if noise_by_column else np.full(len(mean), pooled)
+        noise = np.full(len(mean), pooled)
         yield FactorModel(mean, loadings, np.einsum("jkk->jk", covariance).copy(), noise)
         # Against the noise, since spectra are fitted to a ten-thousandth of their spread.
         if sweep > BROAD_SWEEPS and ((fitted - last) ** 2).mean() <= tolerance * pooled:
@@ -129,7 +131,7 @@ def vbpca_sweeps(
         last = fitted
 
 
-def _posterior(
+def normal_posterior(
     precision: np.ndarray, pull: np.ndarray, prior_precision: np.ndarray | float
 ) -> Normals:
     """The means and covariances of one side's factors, from its sums. `precision` is used up."""
@@ -138,7 +140,7 @@ def _posterior(
     return np.einsum("nij,nj->ni", covariance, pull), covariance
 
 
-def _summed(weights: np.ndarray, matrices: np.ndarray) -> np.ndarray:
+def summed(weights: np.ndarray, matrices: np.ndarray) -> np.ndarray:
     return (weights @ _flat(matrices)).reshape(-1, *matrices.shape[1:])
 
 
@@ -149,9 +151,9 @@ def _whitening(score_moment: np.ndarray, loading_moment: np.ndarray) -> np.ndarr
     return axes.T @ np.linalg.inv(root)
 
 
-def _outer(vectors: np.ndarray) -> np.ndarray:
+def outer(vectors: np.ndarray) -> np.ndarray:
     return vectors[:, :, None] * vectors[:, None, :]
 
 
 def _flat(matrices: np.ndarray) -> np.ndarray:
-    return matrices.reshape(len(matrices), -1)
+    return matrices.reshape(len(matrices), matrices.shape[1] * matrices.shape[2])

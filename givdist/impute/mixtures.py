@@ -9,7 +9,7 @@ from typing import Self
 
 import numpy as np
 
-from givdist.impute.cells import RowValues
+from givdist.impute.cells import LEAST_ROWS, RowValues
 from givdist.impute.prediction import Normals
 from givdist.kernels.lanes import LANES, aligned
 from givdist.kernels.mixtures import condition_mixtures
@@ -17,14 +17,10 @@ from givdist.kernels.solves import packed_size, triangle, unpacking
 from givdist.runtime.graph import usable
 
 FREEDOM = 20.0
-# The first sweeps fit the single component alone, from whose fill the others start.
-LINEAR_SWEEPS = 5
 # Within these numbers of sweeps, a shorter table gets more.
 SWEEPS, ROW_VISITS = (14, 24), 24_000
 # A component's covariance is drawn toward its mixture's pooled one, as if by this many rows.
 POOLED_ROWS = 2.0
-# A component with fewer rows than this is dropped: its mean would be a copy of one of them.
-LEAST_ROWS = 1.5
 # Components start at rows, with half the table's covariance made this much rounder.
 ROUNDING = 0.3
 
@@ -83,12 +79,12 @@ def mixture_sizes(height: int, width: int) -> list[tuple[int, ...]]:
     return [first, (128,) if height >= 40 * width + 300 else (6, 26)]
 
 
-def fit_mixtures(rows: RowValues, sizes: tuple[int, ...], rng: np.random.Generator) -> Mixtures:
+def fit_mixtures(
+    rows: RowValues, sizes: tuple[int, ...], normal: Normals, rng: np.random.Generator
+) -> Mixtures:
+    """They start from the rows as they are filled by `normal`, a mean and a covariance."""
     height, width = rows.values.shape
-    state = (np.zeros((1, width)), np.eye(width)[None], np.ones(1))
-    edges = np.arange(2)
-    for _ in range(LINEAR_SWEEPS):
-        state = _improve(rows, *state, edges)
+    state, edges = (normal[0][None], normal[1][None], np.ones(1)), np.arange(2)
     filled = np.where(rows.known, rows.values, Mixtures.of(*state, edges).opinions(rows)[0][0])
     edges = np.cumsum([0, *sizes])
     means = np.vstack([filled[rng.choice(height, n, replace=n > height)] for n in sizes])
@@ -98,8 +94,10 @@ def fit_mixtures(rows: RowValues, sizes: tuple[int, ...], rng: np.random.Generat
     if sizes[0] == 1:
         means[0], covariances[0] = state[0][0], state[1][0]
     state = (means, covariances, np.ones(edges[-1]))
-    for _ in range(np.clip(ROW_VISITS // height, *SWEEPS)):
-        state = _improve(rows, *state, edges)
+    sweeps = np.clip(ROW_VISITS // height, *SWEEPS)
+    # Small components are dropped by degrees, so that their rows can save their neighbours.
+    for least_rows in np.linspace(0, 1.25 * LEAST_ROWS, sweeps).clip(1, LEAST_ROWS):
+        state = _improve(rows, *state, edges, least_rows)
     return Mixtures.of(*state, edges)
 
 
@@ -109,6 +107,7 @@ def _improve(
     covariances: np.ndarray,
     counts: np.ndarray,
     edges: np.ndarray,
+    least_rows: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One sweep of EM."""
     counts, sums = Mixtures.of(means, covariances, counts, edges).statistics(rows)
@@ -118,7 +117,8 @@ def _improve(
     pooled = np.add.reduceat(scatter, edges[:-1]) / len(rows)
     pooled += identity * (pooled / len(rows) + 1e-6 + len(rows) ** -3.0)
     scatter += POOLED_ROWS * pooled.repeat(np.diff(edges), axis=0)
-    dropped = counts < LEAST_ROWS
+    largest = np.maximum.reduceat(counts, edges[:-1]).repeat(np.diff(edges))
+    dropped = counts < np.minimum(least_rows, largest)
     return (
         np.where(dropped[:, None], 0, means + step),
         np.where(dropped[:, None, None], identity, scatter / (counts + POOLED_ROWS)[:, None, None]),

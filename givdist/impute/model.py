@@ -1,154 +1,177 @@
-"""A fitted imputer: how it is trained from a table, applied to blocks, and saved."""
+"""A fitted imputer: how it is applied to blocks, and saved."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 import xarray as xr
 
 from givdist.data.block import Block
-from givdist.data.estimates import Estimates, estimate_cells, estimate_names
+from givdist.data.estimates import Estimates, estimate_names
 from givdist.data.matrix import shape_of
 from givdist.data.scaling import Scaling
-from givdist.data.survey import Survey
-from givdist.impute.baselines import last_of
-from givdist.impute.cells import RowBounds, RowValues, as_block, standardising
-from givdist.impute.factors import most_components, vbpca_sweeps
-from givdist.impute.prediction import Fitted, Marginal, estimate_intervals, predict_cells
+from givdist.data.survey import to_logs
+from givdist.impute.blending import blend_estimates, halfway_in_gaps, stretched
+from givdist.impute.branch import Branch
+from givdist.impute.categories import Categories
+from givdist.impute.limits import UnderLimits
+from givdist.impute.prediction import predict_cells
 from givdist.impute.saving import pack, unpack
+from givdist.impute.scales import Scales
 from givdist.runtime.executor import Executor
 from givdist.runtime.lazy import LazyGrid
 from givdist.runtime.plan import Cost, cut
-from givdist.runtime.surveying import Sampling, check_observed, survey_matrix
 from givdist.store.arrays import CHUNK_CELLS
 
-SAMPLE_CELLS = 2**19
-# A wide table keeps this many rows in its sample, if they have no more cells than this.
-LEAST_ROWS, MOST_CELLS = 500, 2**22
 # Rows are predicted and estimated in batches of about these sizes, which bounds temporary arrays.
 BATCH_ROWS, BATCH_CELLS = 2048, 2**17
 # Rows are shared out in several tasks to a thread, if each task has this much work.
 TASKS_PER_THREAD, TASK_WORK = 6, 2**23
-# The model that gives intervals their first estimates.
-STARTING_RANK, STARTING_ROUNDS, STARTING_SWEEPS = 8, 12, 4
-
-Trainer = Callable[[RowBounds, RowValues, Executor], Fitted]
 
 
 @dataclass(frozen=True)
 class ImputerModel:
-    """`predictor` works on the `columns` that vary. The others are taken at their means.
+    """One branch, or under `scale="auto"` a linear one and one that takes logs where they suit.
 
-    `row_work` is about how many cells could be read in the time that a row takes to predict.
+    By column, `shares` is the last branch's part in the estimate of a gap, `whole` says that
+    every value was a whole number, and `piled` that some lay on a bound. Branch `likeliest` fits
+    the table best. `row_work` is about how many cells could be read while a row is predicted.
     """
 
-    scaling: Scaling
-    columns: np.ndarray
-    predictor: Any
+    scale: str
+    branches: tuple[Branch, ...]
+    categories: Categories
+    shares: np.ndarray
+    likeliest: int
+    whole: np.ndarray
+    piled: np.ndarray
     row_work: int
+    under_limits: UnderLimits = field(default_factory=UnderLimits)
+    # Where each column of the data at hand was in the fit.
+    positions: np.ndarray = field(default_factory=lambda: np.zeros(0, int))
 
-    def for_columns(self, positions: np.ndarray) -> Self:
-        """For data whose columns were at those `positions` in the fit, and that may lack some."""
-        absent = np.setdiff1d(np.arange(len(self.scaling.scale)), positions)
-        order = np.append(positions, absent)
-        return replace(self, scaling=self.scaling[order], columns=np.argsort(order)[self.columns])
+    @property
+    def width(self) -> int:
+        return len(self.shares)
+
+    @property
+    def two_valued(self) -> np.ndarray:
+        own = self.branches[0].scales
+        return self.whole & ~own.logged & (own.ceiling - own.floor == 1)
+
+    def rounded(self, values: np.ndarray) -> np.ndarray:
+        """With whole numbers in the columns of whole numbers, and no zero where none was seen."""
+        least, most = self.branches[0].scales.ends
+        least = np.where((least == 0) & ~self.piled, 1, np.ceil(least - 1e-9))
+        return np.where(self.whole, np.rint(values).clip(least, np.floor(most + 1e-9)), values)
+
+    def grid(self, data: xr.Dataset, pool: Executor, numbers_per_cell: int) -> LazyGrid:
+        """Blocks of whole rows, for work that gives that many numbers for each cell."""
+        height, width = shape_of(data)
+        cost = Cost(per_row=numbers_per_cell * width, per_cell=2, whole_rows=True)
+        share = max(-(-height // (TASKS_PER_THREAD * pool.threads)), TASK_WORK // self.row_work)
+        most_rows = min(2 * CHUNK_CELLS // (numbers_per_cell * width), share)
+        return LazyGrid(data, pool, cost, most_rows=max(1, most_rows))
+
+    def batches(self, block: Block) -> Iterator[tuple[slice, Block]]:
+        """A few rows at a time, with the columns of the fit. Any that the block lacks are gaps."""
+        if self.scale == "log" and (block.hi <= 0).any():
+            to_logs(block)
+        absent = np.setdiff1d(np.arange(self.width), self.positions)
+        order = np.argsort(np.append(self.positions, absent))
+        for part in cut(block.shape[0], max(1, min(BATCH_ROWS, BATCH_CELLS // self.width))):
+            band = block.band(part)
+            band = replace(band, shape=(band.shape[0], self.width))
+            yield part, band.take_columns(order) if (np.diff(order) < 0).any() else band
 
     def estimates(self, data: xr.Dataset, level: float, pool: Executor) -> dict[str, Any]:
         """Lazy arrays of the estimates and their ranges."""
-        height, width = shape_of(data)
-        cost = Cost(per_row=2 * width, per_cell=2, whole_rows=True)
-        share = max(-(-height // (TASKS_PER_THREAD * pool.threads)), TASK_WORK // self.row_work)
-        lazy = LazyGrid(data, pool, cost, most_rows=max(1, min(CHUNK_CELLS // width, share)))
-        normals = lazy.map_rows(_predict_block, self, 2 * width)
-        names = estimate_names(self.scaling.log)
-        return lazy.map_cells(_estimate_block, (self.scaling, level), names, normals)
+        count, codes = 2 * len(self.branches), self.categories.codes(data)
+        lazy = self.grid(data, pool, count)
+        normals = lazy.map_rows(predict_block, self, count * data.sizes["column"], codes)
+        names = estimate_names(log=self.scale != "linear")
+        return lazy.map_cells(estimate_block, (self.without_predictors(), level), names, normals)
+
+    def probabilities(self, data: xr.Dataset, pool: Executor) -> list[np.ndarray]:
+        """For each category, by row and level."""
+        sizes = [len(own.levels) for own in self.categories.each]
+        lazy = self.grid(data, pool, 2 + sum(sizes) // data.sizes["column"])
+        found = lazy.map_rows(_probabilities_block, self, sum(sizes), self.categories.codes(data))
+        return np.hsplit(pool.compute(found, stage="Completing")[0], np.cumsum(sizes))[:-1]
+
+    def level_probabilities(self, block: Block, codes: np.ndarray) -> list[np.ndarray]:
+        """As `probabilities`, for one of the `batches`. A level that is known has all of it."""
+        some, each = np.flatnonzero((codes < 0).any(1)), self.categories.each
+        found = [
+            np.eye(len(own.levels))[codes[:, n]] * (codes[:, [n]] >= 0)
+            for n, own in enumerate(each)
+        ]
+        indicators = self.categories.to_working(codes[some])
+        for branch in self.branches if len(some) else ():
+            cells = branch.believed(block.take_rows(some), indicators)
+            means = predict_cells(branch.predictor, cells)[1][0]
+            for n, own in enumerate(self.categories.probabilities(means)):
+                found[n][some] += own * (codes[some][:, [n]] < 0) / len(self.branches)
+        return found
 
     def to_dataset(self) -> xr.Dataset:
         arrays: dict[str, Any] = {}
-        layout = pack((self.columns, self.predictor, self.row_work), "model", arrays)
-        attrs = {"layout": layout, "log": self.scaling.log}
-        return xr.Dataset(self.scaling.to_variables() | arrays, attrs=attrs)
+        own = {name: value for name, value in vars(self).items() if name != "positions"}
+        layout = {name: pack(value, name, arrays) for name, value in own.items()}
+        arrays["observed"] = ("column", self.branches[0].scales.observed)
+        return xr.Dataset(arrays, attrs={"layout": layout})
 
     @classmethod
     def from_dataset(cls, saved: xr.Dataset) -> Self:
+        layout, stored = saved.attrs["layout"], saved.encoding["stored"]
+        if isinstance(layout, dict):
+            return cls(**{name: unpack(part, stored) for name, part in layout.items()})
+        # Format version 1 has one scale for all the columns.
         scaling = Scaling.from_variables(saved, saved.attrs["log"])
-        return cls(scaling, *unpack(saved.attrs["layout"], saved.encoding["stored"]))
+        (columns, predictor, row_work), zeros = unpack(layout, stored), np.zeros(len(scaling.scale))
+        branch = Branch(Scales.of(scaling), columns, predictor)
+        scale = "log" if scaling.log else "linear"
+        return cls(scale, (branch,), Categories(), zeros, 0, zeros > 0, zeros > 0, row_work)
+
+    def without_predictors(self) -> Self:
+        """Much less to send to a task that needs none."""
+        return replace(self, branches=tuple(replace(own, predictor=None) for own in self.branches))
 
 
-@dataclass(frozen=True)
-class TrainingSample:
-    """A bounded sample of a table's rows, and a survey of all of them."""
-
-    block: Block
-    survey: Survey
-
-    @classmethod
-    def of(cls, data: xr.Dataset, most_rows: int, log: bool, seed: int, pool: Executor) -> Self:
-        # Sparse rows are made dense, so it is the width that counts and not the records.
-        width = shape_of(data)[1]
-        rows = min(most_rows, max(SAMPLE_CELLS // width, min(LEAST_ROWS, MOST_CELLS // width)))
-        surveyed = survey_matrix(data, pool, log, sampling=Sampling(2**62, rows, seed))
-        check_observed(surveyed.survey)
-        assert surveyed.sample is not None
-        return cls(as_block(surveyed.sample), surveyed.survey)
+def predict_block(model: ImputerModel, block: Block, codes: np.ndarray) -> np.ndarray:
+    """For each row and then each branch, the means of its cells and their standard deviations."""
+    normals = np.empty((block.shape[0], len(model.branches), 2, block.shape[1]))
+    for part, batch in model.batches(block):
+        indicators, linear = model.categories.to_working(codes[part]), np.zeros(batch.shape)
+        for n, branch in enumerate(model.branches):
+            found = predict_cells(branch.predictor, branch.believed(batch, indicators))[1]
+            mean, std = branch.in_all_columns(found)
+            if model.scale == "auto":
+                mean = branch.restrained(mean, linear)
+                linear = branch.scales.to_data(mean)
+            normals[part, n] = np.stack([mean, std], 1)[..., model.positions]
+    return normals.reshape(len(normals), -1)
 
 
-def train_on(
-    sample: TrainingSample, trainer: Trainer, log: bool, floor: str | None, pool: Executor
-) -> tuple[Scaling, np.ndarray, Fitted]:
-    """The scaling, the columns that vary, and the method that was trained on those."""
-    scaling, varies = standardising(sample.block, sample.survey, log, floor)
-    columns = np.flatnonzero(varies)
-    if not len(columns):
-        return scaling, columns, Fitted(Marginal(np.zeros(0), np.zeros(0)), {})
-    cells = RowBounds.of(sample.block, scaling, columns)
-    cells = cells[np.flatnonzero(~cells.gaps.all(1))]
-    rows = cells.exact_rows()
-    if cells.intervals.any():
-        (rows,) = pool.map(_start_intervals, [cells], None, "Estimating intervals")
-    if len(columns) == 1 or len(rows) == 1:
-        return scaling, columns, Fitted(Marginal.of(rows), {})
-    return scaling, columns, trainer(cells, rows, pool)
-
-
-def _start_intervals(_: None, cells: RowBounds) -> RowValues:
-    """Estimates of the intervals to train on, so that no column is learned from its exact cells
-    alone. They come from each column by itself, and then from a low-rank model of all of them.
-    """
-    width = cells.lo.shape[1]
-    rows = estimate_intervals(Marginal(np.zeros(width), np.ones(width)), cells)[0]
-    for _round in range(STARTING_ROUNDS):
-        rows = estimate_intervals(Marginal.of(rows), cells)[0]
-    rank = most_components(cells.lo.shape, STARTING_RANK)
-    for _round in range(STARTING_ROUNDS):
-        sweeps = vbpca_sweeps(rows, rank, 1e-3, noise_by_column=True)
-        rows = estimate_intervals(last_of(sweeps, STARTING_SWEEPS)[1], cells)[0]
-    return rows
-
-
-def _predict_block(model: ImputerModel, block: Block) -> np.ndarray:
-    """For each row, the means of its cells and then their standard deviations."""
-    height, width = block.shape
-    mean, std = np.zeros((height, width)), np.ones((height, width))
-    fitted_width, listed = len(model.scaling.scale), model.columns < width
-    for part in cut(height, max(1, min(BATCH_ROWS, BATCH_CELLS // fitted_width))):
-        if not listed.any():
-            break
-        band = block.band(part)
-        # A sparse block need not have every column of the fit. Those that it lacks are gaps.
-        band = replace(band, shape=(band.shape[0], fitted_width))
-        normals = predict_cells(model.predictor, RowBounds.of(band, model.scaling, model.columns))[
-            1
-        ]
-        mean[part, model.columns[listed]] = normals[0][:, listed]
-        std[part, model.columns[listed]] = np.sqrt(normals[1][:, listed])
-    return np.hstack([mean, std])
-
-
-def _estimate_block(
-    shared: tuple[Scaling, float], block: Block, normals: np.ndarray, _: None
+def estimate_block(
+    shared: tuple[ImputerModel, float], block: Block, normals: np.ndarray, _: None = None
 ) -> Estimates:
-    columns = slice(block.origin[1], block.origin[1] + block.shape[1])
-    mean, std = (half[:, columns] for half in np.hsplit(normals, 2))
-    return estimate_cells(block, mean, std, *shared)
+    model, level = shared
+    strip = slice(block.origin[1], block.origin[1] + block.shape[1])
+    normals = normals.reshape(len(normals), len(model.branches), 2, -1)[..., strip]
+    columns, found = model.positions[strip], []
+    for n, branch in enumerate(model.branches):
+        found.append(branch.scales[columns].estimates(block, *normals[:, n].swapaxes(0, 1), level))
+    if model.scale == "auto":
+        found[-1] = halfway_in_gaps(found[-1], block, model.branches[-1].scales.logged[columns])
+    blended = blend_estimates(found, block, model.shares[columns], model.under_limits)
+    if model.under_limits.stretch == 1:
+        return blended
+    floor = model.branches[0].scales[columns].ends[0]
+    return stretched(blended, block, floor, model.under_limits.stretch)
+
+
+def _probabilities_block(model: ImputerModel, block: Block, codes: np.ndarray) -> np.ndarray:
+    parts = (model.level_probabilities(batch, codes[part]) for part, batch in model.batches(block))
+    return np.vstack([np.hstack(part) for part in parts])

@@ -8,11 +8,10 @@ from givdist.impute.cells import RowBounds, RowValues
 from givdist.impute.factors import principal_axes
 from givdist.impute.network import train
 from givdist.impute.prediction import (
-    Calibrated,
     Fitted,
     Normals,
+    calibrated,
     predict_cells,
-    widening,
 )
 from givdist.kernels.hashing import uniform
 from givdist.runtime.executor import Executor
@@ -108,7 +107,7 @@ def train_paper(
             break
         last = change
     facts = {"hidden_units": networks.units, "n_iter": sweep}
-    return Fitted(Calibrated(networks, _calibrate(networks, rows, seed, pool)), facts)
+    return calibrated(networks, facts, rows, *_hidden_cells(networks, rows, seed, pool))
 
 
 def _batches(rows: np.ndarray) -> list[np.ndarray]:
@@ -120,14 +119,18 @@ def _refill(networks: RowNetworks, cells: RowBounds) -> np.ndarray:
     return np.where(rows.known, rows.values, mean)
 
 
-def _calibrate(networks: RowNetworks, rows: RowValues, seed: int, pool: Executor) -> np.ndarray:
+def _hidden_cells(
+    networks: RowNetworks, rows: RowValues, seed: int, pool: Executor
+) -> tuple[Normals, np.ndarray]:
+    """Predictions of some known cells, and which those are."""
     hidden = rows.some_known(seed)
     some = np.flatnonzero(hidden.any(1))
     some = some[np.argsort(uniform(seed, some))[:CALIBRATION_ROWS]]
     tasks = [(rows[batch], hidden[batch]) for batch in _batches(some)]
     parts = pool.map(_predict_hidden, tasks, networks, "Calibrating")
-    mean, variance = np.concatenate([np.empty((2, 0, hidden.shape[1])), *parts], axis=1)
-    return widening(rows[some], (mean, variance), hidden[some])
+    normals = np.zeros((2, *hidden.shape))
+    normals[:, some] = np.concatenate([normals[:, :0], *parts], axis=1)
+    return (normals[0], normals[1]), hidden & np.isin(np.arange(len(rows)), some)[:, None]
 
 
 def _predict_hidden(networks: RowNetworks, task: tuple[RowValues, np.ndarray]) -> Normals:

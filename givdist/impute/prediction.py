@@ -61,10 +61,16 @@ class Calibrated:
 
 @dataclass(frozen=True)
 class Fitted:
-    """What training gives: a predictor, and what it chose, in types that JSON can hold."""
+    """What training gives: a predictor, and what it chose, in types that JSON can hold.
+
+    `left_out` has a normal for each training cell that was predicted without being seen, and NaN
+    elsewhere. A method that can draw has a `posterior`.
+    """
 
     predictor: Any
     facts: dict[str, Any]
+    left_out: Normals
+    posterior: Any = None
 
 
 def estimate_intervals(predictor: Predictor, cells: RowBounds) -> tuple[RowValues, Normals]:
@@ -100,18 +106,32 @@ def predict_cells(predictor: Predictor, cells: RowBounds) -> tuple[RowValues, No
     return rows, (mean, variance)
 
 
-def widening(rows: RowValues, predicted: Normals, judged: np.ndarray) -> np.ndarray:
-    """By column, the factor on standard deviations that makes 90% ranges hold 90% of the cells.
+def calibrated(
+    method: Any,
+    facts: dict[str, Any],
+    rows: RowValues,
+    predicted: Normals,
+    judged: np.ndarray,
+    least: float = 1e-3,
+) -> Fitted:
+    """The method, with 90% ranges that hold 90% of the `judged` cells.
 
-    The `judged` cells must have been `predicted` without being seen.
+    Those must have been `predicted` without being seen. No range shrinks by more than `least`.
     """
+    factor = _widening(rows, predicted, judged, least)
+    mean, variance = (np.where(judged, each, np.nan) for each in predicted)
+    return Fitted(Calibrated(method, factor), facts, (mean, variance * factor**2))
+
+
+def _widening(rows: RowValues, predicted: Normals, judged: np.ndarray, least: float) -> np.ndarray:
+    """By column, the factor on standard deviations."""
     if not judged.any():
         return np.ones(judged.shape[1])
-    misses = np.sqrt(rows.squared_errors(predicted[0]) / predicted[1].clip(LEAST_VARIANCE))
+    misses = np.abs(rows.drawn(0) - predicted[0]) / np.sqrt(predicted[1].clip(LEAST_VARIANCE))
     misses /= special.ndtri((1 + CALIBRATED_LEVEL) / 2)
 
     def log_factor(some: np.ndarray) -> float:
-        return np.log(max(np.quantile(some, CALIBRATED_LEVEL, method="weibull"), 1e-3))
+        return np.log(max(np.quantile(some, CALIBRATED_LEVEL, method="weibull"), least))
 
     # A handful of cells says little, so the pooled factor is itself drawn toward 1.
     pooled = log_factor(misses[judged]) * judged.sum() / (judged.sum() + 2)

@@ -7,24 +7,45 @@ from typing import Any
 import numpy as np
 
 from givdist.errors import StoreError
-from givdist.impute.ensemble import Ensemble, LowRank, Member
+from givdist.impute.branch import Branch
+from givdist.impute.categories import Categories, Category
+from givdist.impute.deep import Blend, DeepNetwork, Encoder, Weights
+from givdist.impute.ensemble import Ensemble, Member, Stages
 from givdist.impute.factors import FactorModel
+from givdist.impute.limits import UnderLimits
+from givdist.impute.lowrank import LowRank
 from givdist.impute.mixtures import Mixtures
 from givdist.impute.paper import RowNetworks
+from givdist.impute.posterior import FactorPosterior, NormalSamples
 from givdist.impute.prediction import Calibrated, Marginal
+from givdist.impute.scales import Scales
+from givdist.impute.screen import Screen
 from givdist.impute.tsr import TrimmedScores
 
 # The only classes that a saved model can hold, by their stored names, which never change.
 PARTS: dict[str, type] = {
+    "Blend": Blend,
+    "Branch": Branch,
     "Calibrated": Calibrated,
+    "Categories": Categories,
+    "Category": Category,
+    "DeepNetwork": DeepNetwork,
+    "Encoder": Encoder,
+    "FactorPosterior": FactorPosterior,
     "Factors": FactorModel,
     "LowRank": LowRank,
     "Marginal": Marginal,
     "Member": Member,
     "Mixtures": Mixtures,
+    "NormalSamples": NormalSamples,
     "RowNetworks": RowNetworks,
+    "Scales": Scales,
+    "Screen": Screen,
     "SharedNetworks": Ensemble,
+    "Stages": Stages,
     "TrimmedScores": TrimmedScores,
+    "UnderLimits": UnderLimits,
+    "Weights": Weights,
 }
 _STORED_PARTS = {part: name for name, part in PARTS.items()}
 # Fields are stored under their own names, but for these.

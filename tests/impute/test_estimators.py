@@ -58,7 +58,11 @@ def test_cells_are_respected_and_a_saved_model_agrees(imputer, scale, tmp_path):
 def test_any_small_table_is_completed(imputer, rows, columns, seed):
     data = censored(rows, columns, seed)
     if data["mask"].any():
-        assert_respects(clone(imputer).fit(data).complete(data), data)
+        model = clone(imputer).fit(data)
+        assert_respects(model.complete(data), data)
+        if imputer is ALL[0]:
+            drawn = model.draw(data, 1, seed)[0]
+            assert_respects(dict.fromkeys(("value", "lower", "upper"), drawn), data)
 
 
 @pytest.mark.parametrize("imputer", FAST, ids=repr)
@@ -121,7 +125,7 @@ def test_a_rows_own_estimates_are_no_target_for_it():
     model = givdist.NeuralImputer("paper", hidden_units=2).fit(table)
     row = np.isnan(table).any(1).argmax()
     before = model.transform(table[[row]])
-    model._model.predictor.method.filled[row] = 100
+    model._model.branches[0].predictor.method.filled[row] = 100
     np.testing.assert_array_equal(model.transform(table[[row]]), before)
 
 
@@ -130,7 +134,7 @@ def test_an_interval_is_estimated_by_one_member_alone():
     model = givdist.NeuralImputer().fit(table)
     row = givdist.from_bounds(table[:1] - [9, 0, 0, 0], table[:1] + np.array([9, 0, 0, 0]))
     answers = [model.transform(row).values[0, 0]]
-    for member in model._model.predictor.method.members:
+    for member in model._model.branches[0].predictor.method.members:
         member.stage.means[...] += 0.1
         answers.append(model.transform(row).values[0, 0])
     assert np.count_nonzero(np.diff(answers)) == 1
