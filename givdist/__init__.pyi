@@ -18,6 +18,7 @@ from .jobs.job import get_job as get_job
 from .jobs.job import list_jobs as list_jobs
 from .jobs.job import submit as submit
 from .models import load_model as load_model
+from .nmf.bootstrap import bootstrap as bootstrap
 from .nmf.estimator import IntervalNMF as IntervalNMF
 from .nmf.estimator import select_rank as select_rank
 from .parsing.table import read_table as read_table

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 import typer
 
+from givdist.cli.bounds import BoundsFlag, parse_bounds
 from givdist.cli.settings import NoFloor, Scale, ScaleFlag, count_or_auto
 from givdist.cli.table_options import with_table_options
 from givdist.cli.work import Detach, Input, Overwrite, Scheduler, Seed, run
@@ -24,6 +25,16 @@ class Noise(StrEnum):
     column = "column"
 
 
+class Likelihood(StrEnum):
+    auto = "auto"
+    normal = "normal"
+    poisson = "poisson"
+
+
+LikelihoodFlag = Annotated[
+    Likelihood,
+    typer.Option(case_sensitive=False, help="auto learns relative noise, heavy tails or counts."),
+]
 NoiseFlag = Annotated[
     Noise, typer.Option(case_sensitive=False, help="Whether the columns share one noise level.")
 ]
@@ -37,6 +48,7 @@ def fit(
     ],
     table: dict[str, Any],
     rank: Annotated[str, typer.Option(metavar="N|auto", help="The number of components.")] = "auto",
+    likelihood: LikelihoodFlag = Likelihood.auto,
     solver: Annotated[
         Solver, typer.Option(case_sensitive=False, help="mu is the paper's multiplicative updates.")
     ] = Solver.auto,
@@ -44,6 +56,18 @@ def fit(
     noise: NoiseFlag = Noise.auto,
     no_prior: Annotated[bool, typer.Option("--no-prior", help="Plain maximum likelihood.")] = False,
     no_floor: NoFloor = False,
+    bounds: BoundsFlag = None,
+    known: Annotated[
+        str | None,
+        typer.Option(metavar="TABLE", help="Known components, one to a row: profiles, or zeros."),
+    ] = None,
+    weak: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COLUMN", help="A column to count a ninth as much. May be repeated."),
+    ] = None,
+    starts: Annotated[
+        str, typer.Option(metavar="N|auto", help="The number of starts. The best is kept.")
+    ] = "auto",
     max_iter: Annotated[
         int | None, typer.Option(metavar="N", help="The most iterations: 500, or 2000 for mu.")
     ] = None,
@@ -69,9 +93,11 @@ def fit(
 
     givdist fit soil.csv -o model.zarr --index site --columns Ag:Zn --rank 6
 
+    givdist fit con.csv -o model.zarr --index Date --uncertainty unc.csv --rank 7 --starts 20
+
     givdist fit s3://lab/big.zarr -o s3://lab/model.zarr --scheduler tls://127.0.0.1:8786 --detach
     """
-    components = count_or_auto("--rank", rank)
+    components, count = count_or_auto("--rank", rank), count_or_auto("--starts", starts)
     from givdist.nmf.estimator import IntervalNMF
     from givdist.runtime.footprint import Footprint
     from givdist.store.location import resolve
@@ -79,15 +105,20 @@ def fit(
     source, output = resolve(source), resolve(output)
     checkpoint = resolve(checkpoint or f"{output}.checkpoint")
     footprint = Footprint(
-        [source, table], stores=[output], checkpoint=checkpoint, overwrite=overwrite
+        [source, table, known], stores=[output], checkpoint=checkpoint, overwrite=overwrite
     )
     model = IntervalNMF(
         components,
+        likelihood=likelihood.value,
         solver=solver.value,
         noise=noise.value,
         prior=None if no_prior else "auto",
         scale=scale.value,
         floor=None if no_floor else "auto",
+        bounds=parse_bounds(bounds),
+        known=None if known is None else _known_table(known),
+        weak=weak,
+        n_init=count,
         max_iter=max_iter,
         tol=tol,
         checkpoint=checkpoint,
@@ -98,12 +129,23 @@ def fit(
     run(work, f"fit {source} to {output}", footprint, scheduler, detach)
 
 
+def _known_table(path: str) -> Any:
+    from givdist.parsing.table import read_table
+
+    data = read_table(path)
+    if (data["lo"] < data["hi"]).any():
+        raise InputError(f"{path}: a known component takes numbers and blanks, and no interval.")
+    known, names = data["lo"].to_pandas(), data.attrs["table"].get("carried")
+    return known.set_axis(data[names[0]].values) if names else known.rename("known_{}".format)
+
+
 def _fit(model: Any, source: str, table: dict[str, Any], output: str, overwrite: bool) -> str:
     from sklearn.base import clone
 
-    from givdist.inputs import as_matrix
+    from givdist.nmf.estimator import matrix_to_fit
 
-    model = clone(model).fit_and_save(as_matrix(source, **table), output, overwrite)
+    data = matrix_to_fit(source, model.likelihood, **table)
+    model = clone(model).fit_and_save(data, output, overwrite)
     return f"{model.summary()}\nWrote {output}"
 
 
@@ -115,6 +157,7 @@ def rank(
         str | None,
         typer.Option(metavar="LIST", help="The ranks to try, like 1-8,12,16. Default: a search."),
     ] = None,
+    likelihood: LikelihoodFlag = Likelihood.auto,
     scale: ScaleFlag = Scale.linear,
     noise: NoiseFlag = Noise.auto,
     no_floor: NoFloor = False,
@@ -135,6 +178,7 @@ def rank(
     from givdist.store.location import resolve
 
     settings = {
+        "likelihood": likelihood.value,
         "scale": scale.value,
         "noise": noise.value,
         "floor": None if no_floor else "auto",
@@ -148,12 +192,11 @@ def rank(
 def _rank(
     source: str, table: dict[str, Any], ranks: list[int] | None, settings: dict[str, Any]
 ) -> str:
-    from givdist.inputs import as_matrix
-    from givdist.nmf.estimator import select_rank
+    from givdist.nmf.estimator import matrix_to_fit, select_rank
 
-    selection = select_rank(as_matrix(source, **table), ranks, **settings)
-    if selection.scores.empty:
-        return f"There are too few cells to hold any out.\nBest rank: {selection.best}"
+    selection = select_rank(
+        matrix_to_fit(source, settings["likelihood"], **table), ranks, **settings
+    )
     scores = selection.scores.reset_index().to_string(index=False, float_format="{:.4f}".format)
     return f"{scores}\nBest rank: {selection.best}"
 

@@ -1,20 +1,24 @@
-"""From a predictive normal for each cell to an estimate and a range that respect the cell."""
+"""From each cell's predictive distribution to estimates, ranges and draws that respect the cell."""
+
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import special
 
 from givdist.data.block import Block
-from givdist.data.scaling import Scaling, finite_exp
+from givdist.data.predictive import Estimates as Estimates
+from givdist.data.predictive import Normals, Predictive
+from givdist.data.scaling import Scaling
 from givdist.errors import InputError
-from givdist.kernels.moments import quantiles, truncated_moments
 
-Estimates = dict[str, np.ndarray]
 # Few enough that the temporary arrays stay in cache.
 BAND_CELLS = 2**15
+# The distributions of the cells in some rows of a block.
+Predict = Callable[[slice], Predictive]
 
 
-def estimate_names(log: bool) -> tuple[str, ...]:
-    return ("value", "std", "lower", "upper", *(["mean"] if log else []))
+def estimate_names(skewed: bool) -> tuple[str, ...]:
+    return ("value", "std", "lower", "upper", *(["mean"] if skewed else []))
 
 
 def check_level(level: float) -> None:
@@ -25,44 +29,77 @@ def check_level(level: float) -> None:
 def estimate_cells(
     block: Block, mean: np.ndarray, std: np.ndarray, scaling: Scaling, level: float
 ) -> Estimates:
+    """`estimate_block`, for cells that are normal with `mean` and `std` in working units."""
+    own = scaling.for_block(block)
+    return estimate_block(block, lambda rows: Normals.of(mean[rows], std[rows], own), level)
+
+
+def estimate_block(block: Block, predict: Predict, level: float) -> Estimates:
     """Dense estimates for a block, in the data's units and float type.
 
-    `mean` and `std` give each cell's predictive normal, in working units. An exact cell keeps its
-    value, and an interval cell gets the normal truncated to its interval.
+    An exact cell keeps its value, and an interval cell gets its distribution within its interval.
     """
-    own, (height, width) = scaling.for_block(block), block.shape
-    out = {name: np.empty(block.shape, block.lo.dtype) for name in estimate_names(own.log)}
-    largest, step = np.finfo(block.lo.dtype).max, max(1, BAND_CELLS // width)
-    for first in range(0, height, step):
-        rows = slice(first, first + step)
-        normals = (
-            np.ascontiguousarray(mean[rows] * own.scale + own.offset),
-            np.ascontiguousarray(std[rows] * own.scale),
-        )
-        for name, values in _band(block.band(rows), *normals, own, level).items():
+    out: Estimates = {}
+    largest = np.finfo(block.lo.dtype).max
+    for rows in _bands(block):
+        for name, values in _band(block.band(rows), predict(rows), level).items():
+            if name not in out:
+                out[name] = np.empty(block.shape, block.lo.dtype)
             np.minimum(values, largest, out=out[name][rows])
     return out
 
 
-def _band(block: Block, mean: np.ndarray, std: np.ndarray, own: Scaling, level: float) -> Estimates:
-    out = _gaps(mean, std, own, level)
-    where = listed = np.flatnonzero(block.mask & ((block.lo > -np.inf) | (block.hi < np.inf)))
-    if block.columns is not None:
-        where = np.ravel_multi_index(block.positions(), block.shape)[listed]
+def draw_block(block: Block, predict: Predict, shares: np.ndarray) -> np.ndarray:
+    """A plausible value for every cell: the quantile at its uniform number in `shares`.
+
+    Of a cell's repeats, one stands for it, chosen by that number too.
+    """
+    out = np.empty(block.shape, block.lo.dtype)
+    for rows in _bands(block):
+        band, own = block.band(rows), shares[rows].ravel()
+        listed, where = _informative(band)
+        if band.columns is not None:
+            order = np.argsort(where, kind="stable")
+            where, firsts, counts = np.unique(where[order], return_index=True, return_counts=True)
+            choices, own = divmod(own * np.bincount(where, counts - 1, len(own)) + own, 1)
+            listed, own = listed[order][firsts + choices[where].astype(int)], own.clip(1e-16)
+        lo, hi = np.full(len(own), -np.inf), np.full(len(own), np.inf)
+        lo[where], hi[where] = band.lo[listed], band.hi[listed]
+        wide = np.flatnonzero(lo < hi)
+        lo[wide] = predict(rows).take(wide).quantile(lo[wide], hi[wide], own[wide])
+        out[rows] = np.minimum(lo, np.finfo(out.dtype).max).reshape(band.shape)
+    return out
+
+
+def _bands(block: Block) -> Iterator[slice]:
+    step = max(1, BAND_CELLS // block.shape[1])
+    return (slice(first, first + step) for first in range(0, block.shape[0], step))
+
+
+def _informative(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """The listed cells that say something, and where each is in the dense block."""
+    listed = np.flatnonzero(block.mask & ((block.lo > -np.inf) | (block.hi < np.inf)))
+    if block.columns is None:
+        return listed, listed
+    return listed, np.ravel_multi_index(block.positions(), block.shape)[listed]
+
+
+def _band(block: Block, predictive: Predictive, level: float) -> Estimates:
+    out, own = predictive.gaps(level), predictive.scaling
+    listed, where = _informative(block)
     lo, hi = block.lo[listed].astype(np.float64), block.hi[listed].astype(np.float64)
     known = {name: np.zeros_like(lo) if name == "std" else lo.copy() for name in out}
-    wide = np.flatnonzero(lo < hi)
-    cells = where[wide]
-    homes = own[cells % block.shape[1]]
     if block.sigma is not None:
         _add_uncertainty(known, block.sigma[listed], own[where % block.shape[1]], level)
-    found = _intervals(mean.take(cells), std.take(cells), lo[wide], hi[wide], homes, level)
+    wide = np.flatnonzero(lo < hi)
+    found = predictive.take(where[wide]).intervals(lo[wide], hi[wide], level)
     for name in known:
         known[name][wide] = found[name]
     if block.columns is not None:
         where, known = _join_repeats(where, known, own.log)
     for name in out:
-        out[name].reshape(-1, copy=False)[where] = known[name]
+        out[name] = np.ascontiguousarray(out[name])
+        out[name].reshape(-1)[where] = known[name]
     return out
 
 
@@ -74,62 +111,6 @@ def _add_uncertainty(known: Estimates, sigma: np.ndarray, own: Scaling, level: f
     known["std"][:] = sigma
     known["lower"][:] = np.maximum(value - reach, np.minimum(floor, value))
     known["upper"][:] = np.minimum(value + reach, np.maximum(ceiling, value))
-
-
-def _gaps(mean: np.ndarray, std: np.ndarray, own: Scaling, level: float) -> Estimates:
-    mean = mean + np.where(own.observed, 0, np.nan)
-    std = std + 0 * mean
-    reach = special.ndtri((1 + level) / 2) * std
-    out = {"value": mean, "lower": mean - reach, "upper": mean + reach}
-    out = {name: np.clip(values, own.floor, own.ceiling) for name, values in out.items()}
-    if own.log:
-        return _from_logs(out, np.clip(mean + std**2 / 2, own.floor, own.ceiling), std**2)
-    return out | {"std": std}
-
-
-def _intervals(
-    mean: np.ndarray,
-    std: np.ndarray,
-    lo: np.ndarray,
-    hi: np.ndarray,
-    own: Scaling,
-    level: float,
-) -> Estimates:
-    low, high, log = lo, hi, own.log
-    if log:
-        with np.errstate(divide="ignore"):
-            low, high = np.log(np.maximum(lo, 0)), np.log(hi)
-    low = np.where(own.floor < high, np.maximum(low, own.floor), low)
-    high = np.where(own.ceiling > low, np.minimum(high, own.ceiling), high)
-    value, variance, log_mass = truncated_moments(mean, std, low, high)
-    ends = (low - mean) / std, (high - mean) / std
-    lower, upper = (quantiles(*ends, log_mass, (1 + side * level) / 2) for side in (-1, 1))
-    out = {
-        "value": value,
-        "lower": np.clip(mean + std * lower, low, value),
-        "upper": np.clip(mean + std * upper, value, high),
-    }
-    if log:
-        # Weighting a normal by exp(k x) moves its mean by k variances.
-        once, twice = (truncated_moments(mean + k * std**2, std, low, high)[2] for k in (1, 2))
-        # Those masses cancel when the spread is slight, and there it is as good as normal.
-        slight = variance < 1e-4
-        out = _from_logs(
-            out,
-            np.where(slight, value + variance / 2, mean + std**2 / 2 + once - log_mass),
-            np.where(slight, variance, std**2 + twice - 2 * once + log_mass),
-        )
-    else:
-        out["std"] = np.sqrt(variance)
-    return {name: v if name == "std" else np.clip(v, lo, hi) for name, v in out.items()}
-
-
-def _from_logs(logs: Estimates, log_mean: np.ndarray, log_excess: np.ndarray) -> Estimates:
-    """`log_excess` is the log of the mean square over the squared mean."""
-    out = {name: finite_exp(values) for name, values in logs.items()}
-    with np.errstate(divide="ignore"):
-        log_variation = np.log(np.expm1(np.clip(log_excess, 0, 700))) / 2
-    return out | {"mean": finite_exp(log_mean), "std": finite_exp(log_mean + log_variation)}
 
 
 def _join_repeats(where: np.ndarray, known: Estimates, log: bool) -> tuple[np.ndarray, Estimates]:
@@ -155,7 +136,7 @@ def _join_repeats(where: np.ndarray, known: Estimates, log: bool) -> tuple[np.nd
         "lower": np.minimum.reduceat(known["lower"], firsts),
         "upper": np.maximum.reduceat(known["upper"], firsts),
     }
-    centre = "mean" if log else "value"
+    centre = "mean" if "mean" in known else "value"
     out[centre] = average(known[centre])
     scatter = known[centre] - np.repeat(out[centre], counts)
     # hypot adds squares without overflowing.

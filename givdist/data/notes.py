@@ -67,7 +67,7 @@ def data_notes(data: xr.Dataset, survey: Survey, scaling: Scaling) -> list[str]:
     }
     notes = table_notes(table) + piled_note(table)
     notes += [f"{what}: {name_some(names)}." for what, names in named.items() if len(names)]
-    censored = survey.one_sided > 0
+    censored = survey.below_a_limit > 0
     if (floored := censored & (scaling.floor == 0)).any():
         which = "" if floored.sum() == censored.sum() else f"In {name_some(columns[floored], 3)}, "
         notes.append(

@@ -24,6 +24,12 @@ class Working:
     kinds: np.ndarray
     lo: np.ndarray
     hi: np.ndarray
+    # The points as a likelihood compares them. It may also have moved `lo` and `hi` to that scale.
+    targets: np.ndarray
+    # How many times as precise as its column's typical cell each is, in standard deviations.
+    sharpness: np.ndarray | None = None
+    # The part of the cells' negative log-likelihood that no factor or precision changes.
+    constant: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -69,7 +75,7 @@ class Scaling:
         kinds = np.empty(len(points), np.uint8)
         by_column = (array.astype(dtype) for array in (own.floor, own.offset, 1 / own.scale))
         cells.rescale(*block.arrays, *by_column, points, kinds, lo, hi)
-        return Working(points, kinds, lo, hi)
+        return Working(points, kinds, lo, hi, points)
 
     def to_data(self, working: Any) -> Any:
         """Estimates in the data's units, finite and within bounds. Columns run last."""

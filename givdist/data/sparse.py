@@ -12,6 +12,7 @@ import pandas as pd
 import xarray as xr
 
 from givdist.data.block import Block
+from givdist.data.fields import fields_of
 from givdist.data.matrix import (
     as_floats,
     as_sigma,
@@ -140,6 +141,16 @@ def _places(used: np.ndarray, column: np.ndarray) -> np.ndarray:
 
 def is_sparse(data: xr.Dataset) -> bool:
     return "cell_row" in data
+
+
+def as_block(data: xr.Dataset) -> Block:
+    """A matrix in memory as one block."""
+    fields = {name: np.ascontiguousarray(data.variables[name].values) for name in fields_of(data)}
+    if not is_sparse(data):
+        return Block.dense(origin=(0, 0), **fields)
+    columns = data.variables["cell_column"].values
+    block = Block(shape_of(data), (0, 0), starts=row_starts(data), columns=columns, **fields)
+    return block.with_zeros() if data.attrs["absent"] == "zero" else block
 
 
 def cell_count(data: xr.Dataset) -> int:

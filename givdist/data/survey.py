@@ -1,7 +1,7 @@
 """What one look at every cell says about each column."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -107,6 +107,7 @@ class Survey:
     levels: Levels
     exact: np.ndarray
     one_sided: np.ndarray
+    below_a_limit: np.ndarray
     # Cells below zero, with limits at or below it; and cells that reach no higher than zero.
     negative: np.ndarray
     logless: np.ndarray
@@ -122,14 +123,15 @@ class Survey:
         block = to_logs(block) if log else block
         observed, *counts = (c.astype(np.int64) for c in cells.count_kinds(*block.arrays, width))
         centre, first, second, *sums = cells.power_sums(*block.arrays, width)
-        with_sigma = inverse_sigma = np.zeros(width, np.float32)
+        with_sigma: np.ndarray = np.zeros(width, np.int32)
+        inverse_sigma: np.ndarray = np.zeros(width, np.float32)
         if block.sigma is not None:
             known = block.mask & (block.sigma > 0)
             columns = block.positions()[1][known]
             with_sigma = np.bincount(columns, minlength=width)
             inverse_sigma = np.bincount(columns, 1 / block.sigma[known], width)
         moments = Moments(observed, centre, first, second)
-        return cls(moments, levels, *counts, *sums, with_sigma, inverse_sigma)
+        return cls(moments, levels, *(*counts, *sums, with_sigma, inverse_sigma))
 
     @classmethod
     def side_by_side(cls, strips: list[Self]) -> Self:
@@ -140,6 +142,18 @@ class Survey:
 
     def __getitem__(self, columns: Any) -> Self:
         return _field_by_field(lambda array: array[columns], self)
+
+    def steadied(self, columns: np.ndarray, tame: Self) -> Self:
+        """With the values of those columns described by `tame`. The counts of cells stay."""
+        out, times = _field_by_field(np.array, self), self.observed[columns] / tame.observed
+        out.moments.centre[columns] = tame.moments.centre
+        out.moments.first[columns] = times * tame.moments.first
+        out.moments.second[columns] = times * tame.moments.second
+        out.negative[columns], out.logless[columns] = tame.negative, tame.logless
+        out.negative_squares[columns] = times * tame.negative_squares
+        for name, values in vars(tame.levels).items():
+            getattr(out.levels, name)[columns] = values
+        return out
 
     @property
     def observed(self) -> np.ndarray:
@@ -190,7 +204,7 @@ class Survey:
 
 def _field_by_field(function: Callable[..., np.ndarray], *parts: Any) -> Any:
     """The dataclass whose every array is `function` of the parts' arrays."""
-    if not is_dataclass(parts[0]):
+    if isinstance(parts[0], np.ndarray):
         return function(*parts)
     same = ([getattr(part, field.name) for part in parts] for field in fields(parts[0]))
     return type(parts[0])(*(_field_by_field(function, *each) for each in same))

@@ -4,14 +4,16 @@ A tile is the only place where dense and sparse differ. It offers three matrix p
 moments of its intervals, and the solvers are written on those.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
 from givdist.data.block import Block
-from givdist.data.scaling import EXACT, Scaling
-from givdist.kernels import cells, sparse
+from givdist.data.scaling import EXACT, Working
+from givdist.kernels import cells, noise, sparse
 from givdist.kernels.moments import one_sided_moments, two_sided_moments
 
 TILE_CELLS = 2**18
@@ -42,16 +44,22 @@ class Intervals:
 
 @dataclass(frozen=True)
 class Tile:
-    """Rows `rows` of a block. Arrays of cells are flat, as in `Block`."""
+    """Rows `rows` of a block. Arrays of cells are flat, as in `Working`."""
 
     rows: slice
+    first_row: int
     points: np.ndarray
+    targets: np.ndarray
+    sharpness: np.ndarray | None
     kinds: np.ndarray
     starts: np.ndarray
     columns: np.ndarray | None
     intervals: Intervals | None
     # Dense, with every cell exact: all weights are 1, and need not be multiplied.
     uniform: bool
+    # How many cells each row has.
+    observed: np.ndarray
+    constant: float
 
     def product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """`left @ right.T` at the tile's cells."""
@@ -78,12 +86,20 @@ class Tile:
         else:
             sparse.scatter_columns(self.starts, self.columns, weights, left, out)
 
-    def centred(self, means: np.ndarray) -> np.ndarray:
-        """The cells' points less their columns' means, and 0 in the gaps."""
-        return cells.centre(self.points, self.kinds, self.starts, self.columns, means.copy())
+    def by_cell(self, by_column: np.ndarray) -> np.ndarray:
+        return noise.by_cell(by_column.astype(self.points.dtype), self.starts, self.columns)
 
-    def add_column_squares(self, out: np.ndarray, values: np.ndarray) -> None:
-        cells.add_column_squares(values, self.starts, self.columns, out)
+    def by_row(self, values: np.ndarray) -> np.ndarray:
+        """Each row's sum of a value by cell."""
+        if self.columns is None:
+            return self.row_sums(values, np.ones((self.starts[1], 1), values.dtype))[:, 0]
+        return np.diff(np.append(0, values.cumsum(dtype=np.float64))[self.starts])
+
+    def add_squares(
+        self, squares: np.ndarray, values: np.ndarray, counts: np.ndarray, weights: Any = None
+    ) -> None:
+        """By column, add the squares of `values` to `squares`, and any `weights` to `counts`."""
+        noise.add_noise_sums(values, weights, self.starts, self.columns, squares, counts)
 
 
 @dataclass(frozen=True)
@@ -95,31 +111,48 @@ class TiledBlock:
     def __sizeof__(self) -> int:
         """Dask places and spills results by their size."""
         parts = [part for tile in self.tiles for part in (tile, tile.intervals) if part]
-        return sum(getattr(value, "nbytes", 0) for part in parts for value in vars(part).values())
+        distinct = {id(value): value for part in parts for value in vars(part).values()}
+        return sum(getattr(value, "nbytes", 0) for value in distinct.values())
 
 
-def make_tiles(block: Block, scaling: Scaling) -> TiledBlock:
+def make_tiles(block: Block, to_working: Callable[[Block], Working]) -> TiledBlock:
     height, width = block.shape
     rows = int(np.clip(TILE_CELLS * height // max(len(block.lo), 1), *TILE_ROWS))
     edges = np.linspace(0, height, max(1, round(height / rows)) + 1).astype(int).tolist()
-    tiles = [_make_tile(block, slice(*band), scaling) for band in pairwise(edges)]
-    exact_counts = np.zeros(width)
-    for tile in tiles:
+    tiles, exact_counts = [], np.zeros(width)
+    for first, stop in pairwise(edges):
+        band = block.band(slice(first, stop))
+        working = to_working(band)
+        tiles.append(tile := make_tile(band, working, slice(first, stop)))
         if tile.uniform:
-            exact_counts += len(tile.starts) - 1
+            exact_counts += stop - first
         else:
-            tile.add_column_squares(exact_counts, (tile.kinds == EXACT).astype(tile.points.dtype))
+            exact = (tile.kinds == EXACT).astype(tile.points.dtype)
+            tile.add_squares(exact_counts, exact, exact_counts)
     return TiledBlock(block.origin, tiles, exact_counts)
 
 
-def _make_tile(block: Block, rows: slice, scaling: Scaling) -> Tile:
-    band = block.band(rows)
-    working = scaling.to_working(band)
+def make_tile(band: Block, working: Working, rows: slice = slice(None)) -> Tile:
     columns = None if band.columns is None else band.columns.astype(np.uint32)
-    where, homes, one_sided = cells.list_intervals(working.kinds, band.starts, columns)
+    starts = np.array(band.starts)
+    where, homes, one_sided = cells.list_intervals(working.kinds, starts, columns)
     intervals = None
     if len(where):
         bounds = (cells.take(bound, where) for bound in (working.lo, working.hi))
         intervals = Intervals(where, homes, one_sided, *bounds)
-    uniform = columns is None and intervals is None and bool(working.kinds.all())
-    return Tile(rows, working.points, working.kinds, band.starts, columns, intervals, uniform)
+    observed = cells.count_by_row(working.kinds, starts)
+    plain = columns is None and intervals is None and working.sharpness is None
+    return Tile(
+        rows,
+        band.origin[0],
+        working.points,
+        working.targets,
+        working.sharpness,
+        working.kinds,
+        starts,
+        columns,
+        intervals,
+        plain and bool((observed == band.shape[1]).all()),
+        observed.astype(working.points.dtype),
+        working.constant,
+    )

@@ -17,7 +17,7 @@ LEAST_CURVATURE = 1e-3
 
 
 @inlined
-def _column(columns: Any, start: Any, offset: Any) -> Any:
+def column_of(columns: Any, start: Any, offset: Any) -> Any:
     if columns is None:
         return np.uintp(offset)
     return np.uintp(columns[np.uintp(start + offset)])
@@ -34,22 +34,23 @@ def _point(lo: Any, hi: Any) -> Any:
 def count_kinds(
     lo: np.ndarray, hi: np.ndarray, mask: np.ndarray, starts: np.ndarray, columns: Any, width: int
 ) -> tuple[np.ndarray, ...]:
-    """By column, the cells that say something, and are exact, one-sided, negative, not positive."""
+    """By column, the cells that say something, and those of each kind that `Survey` counts."""
     observed, exact = np.zeros(width, np.int32), np.zeros(width, np.int32)
     one_sided, negative = np.zeros(width, np.int32), np.zeros(width, np.int32)
-    logless = np.zeros(width, np.int32)
+    logless, below = np.zeros(width, np.int32), np.zeros(width, np.int32)
     for i in range(len(starts) - 1):
         start, stop = starts[i], starts[i + 1]
         los, his, seen = lo[start:stop], hi[start:stop], mask[start:stop]
         for n in range(len(seen)):
-            j, low, high = _column(columns, start, n), los[n], his[n]
+            j, low, high = column_of(columns, start, n), los[n], his[n]
             open_below = low == -np.inf
             observed[j] += seen[n] & ~(open_below & (high == np.inf))
             exact[j] += seen[n] & (low == high)
             one_sided[j] += seen[n] & (open_below ^ (high == np.inf))
             negative[j] += seen[n] & ((open_below & (high <= 0)) | (~open_below & (low < 0)))
             logless[j] += seen[n] & (high <= 0)
-    return observed, exact, one_sided, negative, logless
+            below[j] += seen[n] & open_below & (high < np.inf)
+    return observed, exact, one_sided, below, negative, logless
 
 
 @kernel
@@ -63,7 +64,7 @@ def power_sums(
         start, stop = starts[i], starts[i + 1]
         los, his, seen = lo[start:stop], hi[start:stop], mask[start:stop]
         for n in range(len(seen)):
-            j = _column(columns, start, n)
+            j = column_of(columns, start, n)
             informs = seen[n] & ((los[n] > -np.inf) | (his[n] < np.inf))
             x = np.float64(choose(informs, _point(los[n], his[n]), 0.0))
             own = choose((unset[j] > 0) & informs, x, centre[j])
@@ -91,7 +92,7 @@ def grid_extent(
         extent[0, j], extent[1, j] = np.inf, -np.inf
     for i in range(len(starts) - 1):
         for n in range(starts[i + 1] - starts[i] if off_grid < width else 0):
-            j, low, high = _column(columns, starts[i], n), lo[starts[i] + n], hi[starts[i] + n]
+            j, low, high = column_of(columns, starts[i], n), lo[starts[i] + n], hi[starts[i] + n]
             if steps[j] == 2 or not mask[starts[i] + n] or (low == -np.inf and high == np.inf):
                 continue
             for end in (low, high):
@@ -118,7 +119,7 @@ def row_signatures(
         los, his, seen = lo[start:stop], hi[start:stop], mask[start:stop]
         total = np.uint64(0)
         for n in range(len(seen)):
-            place = (_column(columns, start, n) + np.uint64(origin + 1)) * np.uint64(
+            place = (column_of(columns, start, n) + np.uint64(origin + 1)) * np.uint64(
                 0x9E3779B97F4A7C15
             )
             high = float_bits(his[n])
@@ -150,7 +151,7 @@ def rescale(
         new_los, new_his = new_lo[start:stop], new_hi[start:stop]
         own_points, own_kinds = points[start:stop], kinds[start:stop]
         for n in range(len(seen)):
-            j, low, high = _column(columns, start, n), los[n], his[n]
+            j, low, high = column_of(columns, start, n), los[n], his[n]
             informs = seen[n] & ((low > -np.inf) | (high < np.inf))
             low = choose((low < floor[j]) & (floor[j] < high), floor[j], low)
             low = (low - offset[j]) * inverse_scale[j]
@@ -177,9 +178,20 @@ def list_intervals(kinds: np.ndarray, starts: np.ndarray, columns: Any) -> tuple
             start = starts[i]
             own = kinds[start : starts[i + 1]]
             for n in range(len(own)):
-                cells[at], homes[at] = start + n, _column(columns, start, n)
+                cells[at], homes[at] = start + n, column_of(columns, start, n)
                 at += np.uintp(own[n] == kind)
     return cells[:-1], homes[:-1], one_sided
+
+
+@kernel
+def count_by_row(kinds: np.ndarray, starts: np.ndarray) -> np.ndarray:
+    out = np.empty(len(starts) - 1, np.int32)
+    for i in range(len(out)):
+        own, count = kinds[starts[i] : starts[i + 1]], np.int32(0)
+        for n in range(len(own)):
+            count = np.int32(count + (own[n] > 0))
+        out[i] = count
+    return out
 
 
 @kernel
@@ -199,40 +211,27 @@ def to_residuals(fitted: np.ndarray, points: np.ndarray, kinds: np.ndarray, weig
             weights[n] = kinds[n] == 1
 
 
-@summing_kernel
+@kernel
 def put_residuals(
     cells: np.ndarray,
     root_precision: np.ndarray,
     moments: np.ndarray,
     residuals: np.ndarray,
     weights: np.ndarray,
-) -> float:
+) -> None:
     """Give interval cells their `ȳ - x̂` and their curvature, relative to an exact cell's.
 
-    Returns their negative log mass, less the half squares that their residuals will add.
+    The log mass becomes its negative, less the half square that the residual will add.
     """
     shift, variance, log_mass = moments[0], moments[1], moments[2]
-    total = 0.0
     for n in range(len(cells)):
         z = shift[n]
-        total -= log_mass[n] + like(z, 0.5) * z * z
+        log_mass[n] = -(log_mass[n] + like(z, 0.5) * z * z)
         shift[n] = z / root_precision[n]
         curvature, least = like(z, 1) - variance[n], like(z, LEAST_CURVATURE)
         variance[n] = choose(curvature > least, curvature, least)
     for n in range(len(cells)):
         residuals[cells[n]], weights[cells[n]] = shift[n], variance[n]
-    return total
-
-
-@kernel
-def add_column_squares(
-    values: np.ndarray, starts: np.ndarray, columns: Any, out: np.ndarray
-) -> None:
-    for i in range(len(starts) - 1):
-        start = starts[i]
-        own = values[start : starts[i + 1]]
-        for n in range(len(own)):
-            out[_column(columns, start, n)] += own[n] * own[n]
 
 
 @summing_kernel
@@ -271,12 +270,46 @@ def put_targets(
 
 @kernel
 def centre(
-    points: np.ndarray, kinds: np.ndarray, starts: np.ndarray, columns: Any, means: np.ndarray
+    points: np.ndarray,
+    kinds: np.ndarray,
+    starts: np.ndarray,
+    columns: Any,
+    means: np.ndarray,
+    lower: np.ndarray,
+    upper: np.ndarray,
 ) -> np.ndarray:
+    """The points less their columns' means. A gap, or a point beyond its fences, is 0."""
     out = np.empty_like(points)
     for i in range(len(starts) - 1):
         start, stop = starts[i], starts[i + 1]
         own, own_kinds, centred = points[start:stop], kinds[start:stop], out[start:stop]
         for n in range(len(own)):
-            centred[n] = choose(own_kinds[n] > 0, own[n] - means[_column(columns, start, n)], 0.0)
+            j = column_of(columns, start, n)
+            tame = (own_kinds[n] > 0) & (own[n] >= lower[j]) & (own[n] <= upper[j])
+            centred[n] = choose(tame, own[n] - means[j], 0.0)
     return out
+
+
+@kernel
+def varied_points(
+    lo: np.ndarray,
+    hi: np.ndarray,
+    mask: np.ndarray,
+    starts: np.ndarray,
+    columns: Any,
+    rows: np.ndarray,
+    out: np.ndarray,
+) -> None:
+    """Give each column's row of `out` its points from those rows, but none twice running."""
+    width, depth = out.shape
+    counts, full = np.zeros(width, np.intp), 0
+    for i in rows:
+        for n in range(starts[i + 1] - starts[i] if full < width else 0):
+            j, low, high = column_of(columns, starts[i], n), lo[starts[i] + n], hi[starts[i] + n]
+            if counts[j] == depth or not mask[starts[i] + n] or (low == -np.inf and high == np.inf):
+                continue
+            x = _point(low, high)
+            if counts[j] == 0 or out[j, counts[j] - 1] != x:
+                out[j, counts[j]] = x
+                counts[j] += 1
+                full += counts[j] == depth

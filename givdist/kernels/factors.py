@@ -10,10 +10,12 @@ _STRETCH = 256
 
 
 @kernel
-def factor_moments(factors: np.ndarray, covariance: np.ndarray, size: int) -> np.ndarray:
-    """Two sums over `x` = the first `size` factors, then 1: of `E[x xᵀ]`, and of its covariance.
+def factor_moments(
+    factors: np.ndarray, covariance: np.ndarray, weights: np.ndarray, size: int
+) -> np.ndarray:
+    """Two weighted sums over `x` = the first `size` factors, then 1: `E[x xᵀ]`, and its covariance.
 
-    So the first also holds the factors' count and their sum.
+    So the first also holds the weights' sum, and the factors'.
     """
     moments, spread = np.zeros((2, size + 1, size + 1)), np.zeros(covariance.shape[1])
     x, outer = np.ones(size + 1), moments[0]
@@ -21,15 +23,39 @@ def factor_moments(factors: np.ndarray, covariance: np.ndarray, size: int) -> np
         for i in range(size):
             x[i] = factors[n, i]
         for i in range(size + 1):
+            weighted = weights[n] * x[i]
             for j in range(size + 1):
-                outer[i, j] += x[i] * x[j]
+                outer[i, j] += weighted * x[j]
         for entry in range(len(spread)):
-            spread[entry] += covariance[n, entry]
+            spread[entry] += weights[n] * covariance[n, entry]
     for i in range(size if len(spread) else 0):
         for j in range(size):
             moments[1, i, j] = spread[packed_at(i, j)]
             outer[i, j] += moments[1, i, j]
     return moments
+
+
+@summing_kernel
+def squared_distances(
+    factors: np.ndarray, covariance: np.ndarray, mean: np.ndarray, precision: np.ndarray
+) -> np.ndarray:
+    """For each row `x`, with its packed covariance if any: `E[(x - mean)ᵀ precision (x - mean)]`.
+
+    `precision` is packed too, with the entries off its diagonal doubled.
+    """
+    out, away = np.empty(len(factors)), np.empty(len(mean))
+    for n in range(len(factors)):
+        total = 0.0
+        for i in range(len(mean)):
+            away[i] = factors[n, i] - mean[i]
+            own, inner = precision[packed_at(i, 0) :], 0.0
+            for j in range(i + 1):
+                inner += own[j] * away[j]
+            total += inner * away[i]
+        for entry in range(len(precision) if covariance.shape[1] else 0):
+            total += precision[entry] * covariance[n, entry]
+        out[n] = total
+    return out
 
 
 @kernel

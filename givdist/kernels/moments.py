@@ -218,17 +218,16 @@ def _halley_step(x: Any, log_tail: Any) -> Any:
 
 
 @kernel
-def quantiles(a: np.ndarray, b: np.ndarray, log_mass: np.ndarray, share: float) -> np.ndarray:
+def quantiles(a: np.ndarray, b: np.ndarray, log_mass: np.ndarray, shares: np.ndarray) -> np.ndarray:
     """The point under which the standard normal on `(a, b)` has that share of its mass."""
     out, log_tails, signs = np.empty(len(a)), np.empty(len(a)), np.empty(len(a))
-    log_under, log_over = math.log(share), math.log(1 - share)
     for n in range(len(a)):
         # Worked from the farther end, so that nothing underflows.
         flip = a[n] < -b[n]
         end = choose(flip, -a[n], b[n])
         end = choose(end < 1e100, end, 1e100)
         beyond = -log(end + _far_tail(end, _remainder(end))[0]) - 0.5 * end * end - HALF_LOG_TWO_PI
-        inside = log_mass[n] + choose(flip, log_under, log_over)
+        inside = log_mass[n] + log(choose(flip, shares[n], 1 - shares[n]))
         log_tail = choose(beyond > inside, beyond, inside) + log(1 + decay(abs(beyond - inside)))
         mirror = log_tail > -math.log(2)
         log_tails[n], signs[n] = log_tail, choose(flip != mirror, -1.0, 1.0)

@@ -208,50 +208,61 @@ def newton_steps(
     lower: np.ndarray,
     prior_mean: np.ndarray,
     prior_precision: np.ndarray,
+    prior_weight: np.ndarray,
+    stiffness: np.ndarray,
     jitter: float,
     covariance: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """One Newton step for each row `x` of `factors`. Returns the new rows and `log det H`.
 
-    `curvature` is the weighted sum of the other side's `second_moments`, `G` and then `D`. With
-    `P` the packed prior precision, `H = G + P`, and the slope is `gradient - D x - P (x - m)`.
-    Only the first `len(lower)` variables move. `covariance` receives `H⁻¹`, if it has columns.
+    `curvature` is the weighted sum of the other side's `second_moments`: `G`, then `D` if it has
+    that. With `P` the packed prior precision times the row's weight, `H = G + P + diag(stiffness)`,
+    and the slope is `gradient - D x - P (x - m)`. Only as many variables move as `lower` has
+    columns. `covariance` receives `H⁻¹`, if it has columns. One row of `lower`, `prior_weight` or
+    `stiffness` serves for all.
     """
     count, width = factors.shape
-    size = len(lower)
+    size = lower.shape[1]
     packed, whole = size * (size + 1) // 2, width * (width + 1) // 2
-    uncertain = covariance.shape[1] > 0
+    has_spread = curvature.shape[1] > whole + 1
     moved, log_det = factors.copy(), np.zeros(count)
-    sums = np.empty((2 * whole if uncertain else packed, LANES))
+    sums = np.empty((2 * whole if has_spread else packed, LANES))
     hessian, spread = sums[:packed], sums[whole:]
-    root, x, work = np.empty((packed, LANES)), np.empty((width, LANES)), np.empty((5, size, LANES))
-    slope, room = work[3], work[4]
+    root, x, work = np.empty((packed, LANES)), np.empty((width, LANES)), np.empty((7, size, LANES))
+    slope, room, least, diagonals = work[3], work[4], work[5], work[6]
+    weights = np.empty((1, LANES))
     for first in range(0, count, LANES):
         _to_lanes(curvature, first, sums)
         _to_lanes(gradient, first, slope)
         _to_lanes(factors, first, x)
-        ridge = less(0.0, 0.0) + 1e-100
+        if first < len(lower):
+            _to_lanes(lower, first, least)
+        if first < len(stiffness):
+            _to_lanes(stiffness, first, diagonals)
+        _to_lanes(prior_weight, first, weights)
+        weight, ridge = load(weights, 0), less(0.0, 0.0) + 1e-100
         for i in range(size):
             ridge += load(hessian, packed_at(i, i)) * (1e-3 / size)
         for i in range(size):
             total = load(slope, i)
-            if uncertain:
+            if has_spread:
                 total -= _row_times(spread, i, x)
             for j in range(size):
-                total -= prior_precision[packed_at(i, j)] * (load(x, j) - prior_mean[j])
+                total -= weight * prior_precision[packed_at(i, j)] * (load(x, j) - prior_mean[j])
             store(slope, i, total)
-            store(room, i, larger(lower[i] - load(x, i), -1e100))
+            store(room, i, larger(load(least, i) - load(x, i), -1e100))
             # Rounding in the sums must not make H indefinite. This leaves the optimum in place.
             diagonal = load(hessian, packed_at(i, i))
-            store(hessian, packed_at(i, i), diagonal + jitter * (diagonal + ridge))
+            diagonal += jitter * (diagonal + ridge) + load(diagonals, i)
+            store(hessian, packed_at(i, i), diagonal)
         for entry in range(packed):
-            store(hessian, entry, load(hessian, entry) + prior_precision[entry])
+            store(hessian, entry, load(hessian, entry) + weight * prior_precision[entry])
         _bounded_step(hessian, slope, room, jitter, root, work)
         for i in range(size):
-            store(slope, i, larger(load(x, i) + load(work[0], i), lower[i]))
+            store(slope, i, larger(load(x, i) + load(work[0], i), load(least, i)))
             store(room, i, 1.0)
         _from_lanes(slope, first, moved)
-        if uncertain:
+        if covariance.shape[1]:
             factorise(hessian, room, jitter, root)
             own = log_det[first : first + LANES]
             for i in range(size):

@@ -1,5 +1,6 @@
 """`IntervalNMF` and `select_rank`: the public face of the factorisation."""
 
+import os
 from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
@@ -13,30 +14,39 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from givdist.data.estimates import check_level
 from givdist.data.matrix import naming_cells, shape_of
 from givdist.errors import InputError
-from givdist.estimator import Estimator, check_count, completion
+from givdist.estimator import check_count, completion
 from givdist.inputs import as_matrix
 from givdist.nmf import fitting, inference
-from givdist.nmf.given import Given
+from givdist.nmf.candidates import SAMPLE, Sample
+from givdist.nmf.choice import choose_model
+from givdist.nmf.labelled import LabelledPredictions
 from givdist.nmf.model import Model
-from givdist.nmf.rank import SAMPLE, RankSelection, search_rank
+from givdist.nmf.posterior import paired
+from givdist.nmf.problem import Problem
+from givdist.nmf.selection import RankSelection
 from givdist.nmf.settings import MAX_RANK, Settings
-from givdist.nmf.summary import summarise
+from givdist.nmf.sources import Sources
+from givdist.nmf.starts.given import InitialFactors
+from givdist.nmf.summary import q_expected, summarise
+from givdist.parsing.frames import as_pandas
+from givdist.parsing.sources import is_table
 from givdist.runtime.checkpoint import Checkpoint
-from givdist.runtime.executor import current_executor
+from givdist.runtime.executor import Executor, current_executor
 from givdist.runtime.footprint import Footprint
-from givdist.runtime.plan import cut
 from givdist.runtime.scratch import as_array, driver_limit
-from givdist.runtime.surveying import check_observed, survey_matrix
 from givdist.store.location import Location, resolve
 
 
-class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
+class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Sources, LabelledPredictions):
     """Non-negative factorisation of a table of numbers, intervals and gaps.
 
     Parameters
     ----------
     n_components : int or "auto"
         The rank. "auto" chooses it by the likelihood of held-out cells.
+    likelihood : "auto", "normal" or "poisson"
+        "auto" learns the noise's form: constant or growing with the level, with heavy tails, or
+        that of counts. With `solver="mu"`, `prior=None` or a `noise` that is given, it is "normal".
     solver : "auto" or "mu"
         "auto" takes Newton steps under a learned prior. "mu" is the paper's multiplicative
         updates exactly, with one precision and no prior.
@@ -48,6 +58,16 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
         "log" factorises the logarithms, which suits concentrations and titres.
     floor : "auto" or None
         With "auto", a column that has nothing negative gets no negative estimate.
+    bounds : dict or None
+        The least and the most that some columns can be, like `{"age": (18, 100)}`. Yes/no columns
+        and short rating scales get theirs unasked, unless `floor` is None.
+    known : DataFrame or None
+        Components by columns. A row with no blank is a known profile, up to its scale. In any
+        other a 0 is held at 0, and a blank is free. They keep their names, and come first.
+    weak : list of columns or None
+        Columns whose cells count a ninth as much, as if their uncertainties were tripled.
+    n_init : int or "auto"
+        The number of starts, of which the best is kept. "auto" makes several where they are cheap.
     init : "auto", "random" or "custom"
         "auto" is deterministic. "custom" takes `fit(data, W=A, H=B.T, precision=tau)`.
     max_iter : int or None
@@ -61,16 +81,31 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
     warm_start : bool
         Start each fit from the last one. The rows may be new.
     random_state : int, generator or None
-        The seed for the start, for samples and for held-out cells.
+        The seed for the starts and for samples.
 
     Attributes
     ----------
     row_factors_, components_, offset_
         `row_factors_ @ components_ + offset_` is the fitted matrix in the data's units, or its
         logarithm on the log scale. On the linear scale the offset is 0, except in columns that
-        are constant or largely negative. Row factors of over 256 MiB are a Dask array over a store.
+        are all but constant or largely negative.
+        Row factors of over 256 MiB are a Dask array over a store.
     precision_ : float or array
-        One over the noise variance, in the data's units or those of their logs.
+        One over the noise variance, in the data's units or those of their logs. Where the noise
+        varies within a column, it is that at the column's typical level.
+    likelihood_ : str
+        The noise that was fitted: "normal", "relative" or "poisson".
+    component_names_ : Index
+        The names in `shares()` and `contributions()`.
+    typical_factors_ : array
+        The factors of a row of which nothing is known.
+    q_, q_expected_ : float or None
+        With uncertainties: the sum of the exact cells' squared residuals over them, as in PMF, and
+        what it would be if the uncertainties were right.
+    starts_ : DataFrame or None
+        With several starts: each one's `objective`, `iterations`, and whether it `reached_best`.
+    floor_, empty_columns_ : array, Index
+        The least that each column's estimates can be, and the columns that had no observed cell.
     n_components_, n_iter_, converged_
         The rank, the number of iterations, and whether `tol` was met.
     history_ : DataFrame
@@ -93,12 +128,17 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
         self,
         n_components: int | str = "auto",
         *,
+        likelihood: str = "auto",
         solver: str = "auto",
         noise: str = "auto",
         prior: str | None = "auto",
         scale: str = "linear",
         floor: str | None = "auto",
+        bounds: dict[Any, Any] | None = None,
+        known: pd.DataFrame | None = None,
+        weak: Any = None,
         init: str = "auto",
+        n_init: int | str = "auto",
         max_iter: int | None = None,
         tol: float = 1e-4,
         checkpoint: Location | None = None,
@@ -106,12 +146,17 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
         random_state: Any = None,
     ) -> None:
         self.n_components = n_components
+        self.likelihood = likelihood
         self.solver = solver
         self.noise = noise
         self.prior = prior
         self.scale = scale
         self.floor = floor
+        self.bounds = bounds
+        self.known = known
+        self.weak = weak
         self.init = init
+        self.n_init = n_init
         self.max_iter = max_iter
         self.tol = tol
         self.checkpoint = checkpoint
@@ -123,14 +168,14 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
     ) -> Self:
         """Fit to an interval matrix, a store's path or URL, a DataFrame or an array."""
         with Footprint([X], checkpoint=self.checkpoint).claim():
-            if checkpoint := self._fit(as_matrix(X), W, H, precision):
+            if checkpoint := self._fit(matrix_to_fit(X, self.likelihood), W, H, precision):
                 checkpoint.remove()
         return self
 
     def fit_and_save(self, X: Any, path: Location, overwrite: bool = False) -> Self:
         """Fit and save. The checkpoint is kept until the model is written."""
         with Footprint([X], stores=[path], checkpoint=self.checkpoint, overwrite=overwrite).claim():
-            checkpoint = self._fit(as_matrix(X))
+            checkpoint = self._fit(matrix_to_fit(X, self.likelihood))
             self.save(path, overwrite)
             if checkpoint:
                 checkpoint.remove()
@@ -163,8 +208,11 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
         ].sum(1)
         return self._model.scaling.to_data(working)
 
-    def predict_cells(self, rows: Any, columns: Any) -> np.ndarray:
-        """The fitted values at those integer positions, in the data's units."""
+    def predict_cells(self, rows: Any, columns: Any, return_std: bool = False) -> Any:
+        """The fitted values at those integer positions, in the data's units.
+
+        With `return_std`, also the standard deviation that comes of not knowing each column.
+        """
         self._check_fitted()
         model = self._model
         rows, columns = (
@@ -178,24 +226,25 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
                 f"rows and columns differ in shape: {rows.shape} and {columns.shape}."
             ) from None
         shape, rows, columns = rows.shape, rows.ravel(), columns.ravel()
-        factors = model.rows
+        factors = model.fit.rows
         if not isinstance(factors, np.ndarray):
             wanted, rows = np.unique(rows, return_inverse=True)
             factors = factors[wanted, :]
-        out = np.empty(len(rows))
-        for part in cut(len(rows), 2**16):
-            working = np.einsum(
-                "nk,nk->n", factors[rows[part]], model.column_factors[columns[part]]
-            )
-            out[part] = model.scaling[columns[part]].to_data(working)
-        return out.reshape(shape)
+        fitted, variance = paired(factors, rows, model.fit.columns, columns, model.spec, return_std)
+        own = model.scaling[columns]
+        values = own.to_data(fitted)
+        if not return_std:
+            return values.reshape(shape)
+        std = np.sqrt(variance) * own.scale * (values if own.log else 1)
+        return values.reshape(shape), std.reshape(shape)
 
     def complete(self, X: Any, level: float = 0.9) -> xr.Dataset:
         """Every cell's estimate: a Dataset of `value`, `std`, `lower` and `upper`.
 
         Exact cells come back unchanged, and an interval cell's estimate and range lie inside its
-        interval. A column that had no observed cell stays NaN. On the log scale there is also
-        `mean`, for sums and averages. The result is lazy for lazy or sparse data.
+        interval. A column that had no observed cell stays NaN. On the log scale, and under
+        relative noise, `value` is a typical value, and `mean` is for sums and averages. The result
+        is lazy for lazy or sparse data.
         """
         check_level(level)
         data, model = self._matched(X)
@@ -203,6 +252,33 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
             return completion(
                 data, inference.estimates(model, data, level, executor), level, executor
             )
+
+    def leave_one_out(self, X: Any, level: float = 0.9) -> xr.Dataset:
+        """Like `complete`, but each observed cell is estimated as if it were a gap. Gaps are NaN.
+
+        No fit is repeated, so it is a quick and close stand-in for cross-validation.
+        """
+        check_level(level)
+        data, model = self._matched(X)
+        with current_executor() as executor, naming_cells(data):
+            arrays = inference.estimates(model, data, level, executor, left_out=True)
+            return completion(data, arrays, level, executor)
+
+    def residuals(self, X: Any) -> xr.DataArray:
+        """Each exact cell less its fitted value, over its uncertainty or else the model's noise."""
+        data, model = self._matched(X)
+        with current_executor() as executor, naming_cells(data):
+            arrays = {"residual": inference.residuals(model, data, executor)}
+            return completion(data, arrays, 0.9, executor)["residual"]
+
+    def outliers(self, X: Any) -> pd.DataFrame:
+        """The cells that the fit gives under a tenth of their weight, the worst first.
+
+        The columns are `row`, `column`, `value` and `expected`. `complete` leaves them unchanged.
+        """
+        data, model = self._matched(X)
+        with current_executor() as executor, naming_cells(data):
+            return inference.outliers(model, data, executor)
 
     def score(self, X: Any, y: Any = None) -> float:
         """The mean log-likelihood of an observed cell, in the data's units on either scale."""
@@ -213,15 +289,11 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
     def check_settings(self) -> None:
         Settings.of(self.get_params())
 
-    def summary(self) -> str:
-        self._check_fitted()
-        return "\n".join(self._facts["summary"])
-
     def _fit(
         self, data: xr.Dataset, W: Any = None, H: Any = None, precision: Any = None
     ) -> Checkpoint | None:
         settings = Settings.of(self.get_params())
-        given = self._given(data, settings, W, H, precision)
+        given = self._initial_factors(data, settings, W, H, precision)
         if given:
             settings = replace(settings, rank=len(given.H))
         url = None if self.checkpoint is None else resolve(self.checkpoint)
@@ -230,31 +302,33 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
         self._remember_columns(data)
         facts = {
             "converged": fit.converged,
-            "shared_noise": fit.shared_noise,
-            "rank_scores": fit.rank_scores,
-            "summary": summarise(data, fit),
+            "shared_noise": fit.problem.pattern(fit.model.spec.likelihood) is None,
+            "rank_scores": fit.choice.rank_scores,
+            "starts": fit.choice.starts,
+            "known": [] if settings.known is None else list(map(str, settings.known.index)),
+            "q": [fit.diagnosis.q, q_expected(fit)],
+            "summary": summarise(fit),
         }
         self._adopt(fit.model, data.get_index("row"), fit.history, facts)
         return fit.checkpoint
 
-    def _given(
+    def _initial_factors(
         self, data: xr.Dataset, settings: Settings, W: Any, H: Any, precision: Any
-    ) -> Given | None:
+    ) -> InitialFactors | None:
         passed = any(value is not None for value in (W, H, precision))
         if passed and settings.init != "custom":
             raise InputError('W, H and precision are used only with init="custom".')
         if passed or not (self.warm_start and hasattr(self, "columns_")):
-            custom = settings.init == "custom"
-            return Given.custom(W, H, precision, shape_of(data), settings.rank) if custom else None
+            if settings.init != "custom":
+                return None
+            return InitialFactors.custom(W, H, precision, shape_of(data), settings.rank)
         model, at = self._model, self._column_positions(data)
-        if settings.rank not in (None, model.form.rank) or settings.log != model.scaling.log:
+        if settings.rank not in (None, model.spec.rank) or settings.log != model.scaling.log:
             raise InputError("warm_start needs the rank and the scale of the last fit.")
-        rows = self.row_factors_ if isinstance(self.row_factors_, np.ndarray) else None
-        precision = (model.precision / model.scaling.scale**2)[at]
-        return Given(
-            rows,
+        return InitialFactors(
+            self.row_factors_ if isinstance(self.row_factors_, np.ndarray) else None,
             self.components_[:, at],
-            precision,
+            np.broadcast_to(self.precision_, len(self.columns_))[at],
             self.offset_[at],
             model.row_prior,
             model.fingerprint,
@@ -264,23 +338,34 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Estimator):
         self, model: Model, rows: pd.Index, history: pd.DataFrame, facts: dict[str, Any]
     ) -> None:
         self._model, self._facts = model, facts
-        rank, scaling = model.form.rank, model.scaling
+        rank, scaling, likelihood = model.spec.rank, model.scaling, model.spec.likelihood
         factors = model.column_factors.T
         self.rows_ = rows
-        self.row_factors_ = as_array(model.rows)[:, :rank]
+        self.row_factors_ = as_array(model.fit.rows)[:, :rank]
+        self.typical_factors_ = model.row_prior.mean.clip(0)
         self.components_ = factors[:rank] * scaling.scale.astype(factors.dtype)
         self.offset_ = scaling.offset + scaling.scale * factors[rank:].sum(0)
-        precision = model.precision / scaling.scale**2
+        self.floor_ = np.exp(scaling.floor) if scaling.log else scaling.floor
+        self.empty_columns_ = self.columns_[~scaling.observed]
+        precision = 1 / (likelihood.typical_noise(model.fit.precision) * scaling.scale**2)
         self.precision_ = float(precision[0]) if facts["shared_noise"] else precision
+        self.likelihood_ = likelihood.name
         self.n_components_ = self._n_features_out = rank
+        known = facts.get("known", [])
+        free = (f"component_{number + 1}" for number in range(len(known), rank))
+        self.component_names_ = pd.Index([*known, *free], name="component")
         self.history_, self.n_iter_, self.converged_ = history, len(history), facts["converged"]
-        scores = facts["rank_scores"]
+        scores, starts = facts["rank_scores"], facts.get("starts")
         self.rank_scores_ = scores and pd.DataFrame.from_dict(scores, "tight")
+        self.starts_ = starts and pd.DataFrame(starts).rename_axis("start")
+        self.q_, self.q_expected_ = facts.get("q", (None, None))
 
     def _matched(self, X: Any) -> tuple[xr.Dataset, Model]:
-        self._check_fitted()
         data = self.read(X)
-        return data, self._model.for_columns(self._column_positions(data), data["lo"].dtype)
+        return data, self._model.for_data(self._column_positions(data), data["lo"].dtype)
+
+    def _draw_tables(self, data: xr.Dataset, n: int, seed: int, executor: Executor) -> list[Any]:
+        return inference.draws(self._matched(data)[1], data, n, seed, executor)
 
     def _labelled(self, factors: Any, rows: pd.Index) -> Any:
         """scikit-learn's `set_output` takes row labels only from a DataFrame, so give it one."""
@@ -306,30 +391,37 @@ def select_rank(data: Any, ranks: Iterable[int] | None = None, **parameters: Any
     """Score ranks by the likelihood of held-out cells. Returns their `scores` and the `best`.
 
     Without `ranks`, it searches from 1 to 64. `parameters` are those of `IntervalNMF`, such as
-    `scale` and `random_state`. A large matrix is judged on a sample.
+    `scale` and `likelihood`. A large matrix is judged on a sample.
     """
-    settings = Settings.of(IntervalNMF(**parameters).get_params())
+    settings = replace(Settings.of(IntervalNMF(**parameters).get_params()), rank=None)
     if ranks is not None:
         ranks = list(ranks) if isinstance(ranks, Iterable) else []
         if not ranks or None in ranks:
             raise InputError("ranks must list the ranks to try, like range(1, 11).")
         for rank in ranks:
             check_count("Each rank", rank, MAX_RANK, or_else=None)
-    data = as_matrix(data)
+        ranks = [int(rank) for rank in ranks]
+        replace(settings, rank=min(ranks)).check_together()
+    data = matrix_to_fit(data, settings.likelihood)
     with current_executor() as executor, naming_cells(data):
-        surveyed = survey_matrix(
-            data, executor, settings.log, sampling=replace(SAMPLE, seed=settings.seed)
-        )
-        check_observed(surveyed.survey)
-        return search_rank(surveyed, settings, ranks and [int(rank) for rank in ranks], executor)
+        stats = fitting.survey(data, settings, replace(SAMPLE, seed=settings.seed), executor)
+        sample = Sample.of(Problem.of(data, stats, settings), stats)
+        return choose_model(sample, ranks, executor)[1]
+
+
+def matrix_to_fit(source: Any, likelihood: str, **table_options: Any) -> xr.Dataset:
+    """`as_matrix`, but under the Poisson likelihood a table's `<5` is 0 to 4."""
+    source = as_pandas(source)
+    is_file = isinstance(source, str | os.PathLike) and is_table(source)
+    if likelihood == "poisson" and (is_file or isinstance(source, pd.DataFrame)):
+        table_options["counts"] = True
+    return as_matrix(source, **table_options)
 
 
 def _positions(name: str, given: Any, size: int) -> np.ndarray:
     positions = np.asarray(given)
     if positions.size and positions.dtype.kind not in "iu":
-        raise InputError(
-            f"{name}s must be integer positions. For labels, use {name}s_.get_indexer."
-        )
+        raise InputError(f"{name}s must be integer positions. For labels, use predict_labels.")
     outside = (positions < 0) | (positions >= size)
     if outside.any():
         raise InputError(

@@ -1,4 +1,4 @@
-"""A whole fit: survey the matrix, choose its units and rank, start, iterate, and present."""
+"""A whole fit: survey the matrix, choose its units and model, start, iterate, and normalise."""
 
 from dataclasses import dataclass, replace
 from typing import Any
@@ -7,31 +7,34 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from givdist.data.survey import Survey
-from givdist.errors import ClusterError
-from givdist.nmf import multiplicative, newton
-from givdist.nmf.given import Given, given_start
-from givdist.nmf.inference import tiled
-from givdist.nmf.model import Model, presented, with_mean_prior
-from givdist.nmf.newton_sweep import Form
-from givdist.nmf.rank import SAMPLE, search_rank
+from givdist.data.sparse import as_block, cell_count
+from givdist.errors import ClusterError, InputError, option
+from givdist.likelihoods.counts import Poisson
+from givdist.nmf.advice import log_scale_gain
+from givdist.nmf.candidates import SAMPLE, Sample
+from givdist.nmf.choice import Choice, choose
+from givdist.nmf.diagnosis import Diagnosis, diagnose, outlier_table
+from givdist.nmf.model import Model, normalise, with_mean_prior
+from givdist.nmf.problem import Problem
+from givdist.nmf.ranges import unlinked_variance
+from givdist.nmf.selection import first_guesses, revise
 from givdist.nmf.settings import Settings
-from givdist.nmf.solver import Factors, Solver, State, expected_iterations, iterate
-from givdist.nmf.spectral import fit_quickly, spectral_start
-from givdist.nmf.start import Summary, random_start, start_from_columns
-from givdist.nmf.units import Units, units_for
+from givdist.nmf.solvers import multiplicative
+from givdist.nmf.solvers.base import Solver, State, expected_iterations, iterate
+from givdist.nmf.spec import Spec
+from givdist.nmf.starts.given import InitialFactors, given_start
+from givdist.nmf.starts.random import random_start, start_from_columns
+from givdist.nmf.starts.spectral import spectral_start
+from givdist.nmf.state import Factors
 from givdist.runtime.checkpoint import Checkpoint
 from givdist.runtime.executor import Executor
 from givdist.runtime.passes import TiledGrid
 from givdist.runtime.scratch import ScratchStore, gathered
-from givdist.runtime.surveying import check_observed, survey_matrix
+from givdist.runtime.surveying import Sampling, Surveyed, check_observed, survey_matrix
 from givdist.store.arrays import StoredArray
 
 # A fit starts from a fit of the sample if the whole is this many times larger.
 SAMPLE_PAYS_FROM = 4
-SAMPLE_TOL = 3e-4
-# For each column factor. A thinner sample may miss a component, which the whole would not regain.
-LEAST_SAMPLE_CELLS = 16
 # The spectral start works on the driver, on a few numbers for each row.
 MOST_SPECTRAL_ROWS = 2**20
 
@@ -39,105 +42,109 @@ MOST_SPECTRAL_ROWS = 2**20
 @dataclass(frozen=True)
 class Fit:
     model: Model
-    survey: Survey
-    shared_noise: bool
+    problem: Problem
+    choice: Choice
+    diagnosis: Diagnosis
     history: pd.DataFrame
     converged: bool
-    rank_scores: dict[str, Any] | None
     resumed_at: int
     checkpoint: Checkpoint | None
+
+
+@dataclass(frozen=True)
+class _Run:
+    """A solver's run on the whole matrix, at its end."""
+
+    choice: Choice
+    spec: Spec
+    tiles: TiledGrid
+    state: State
+    converged: bool
+    factors: Factors
+    objectives: list[float]
+
+
+def survey(
+    data: xr.Dataset,
+    settings: Settings,
+    sampling: Sampling | None,
+    executor: Executor,
+    scratch: ScratchStore | None = None,
+) -> Surveyed:
+    """The first pass, which refuses whatever those settings cannot fit."""
+    if "sigma" in data and (settings.paper or settings.counts):
+        named = option("solver", "mu") if settings.paper else option("likelihood", "poisson")
+        raise InputError(f"The cells have uncertainties, which {named} cannot use. Leave one out.")
+    check = None
+    if settings.counts or (settings.paper and not settings.log):
+        check = Poisson.check if settings.counts else multiplicative.refuse_negative
+    stats = survey_matrix(data, executor, settings.log, scratch, sampling, check)
+    check_observed(stats.survey)
+    return stats
 
 
 def fit(
     data: xr.Dataset,
     settings: Settings,
-    given: Given | None,
+    given: InitialFactors | None,
     checkpoint_url: str | None,
     executor: Executor,
 ) -> Fit:
     scratch = ScratchStore(executor, checkpoint_url)
-    sampling = replace(SAMPLE, seed=settings.seed)
-    row_share, column_share = sampling.shares(data)
-    guesses = settings.paper or settings.init == "random"
-    from_sample = not (given or guesses) and column_share == 1 and row_share * SAMPLE_PAYS_FROM <= 1
-    surveyed = survey_matrix(
-        data,
-        executor,
-        settings.log,
-        scratch,
-        sampling if from_sample or settings.rank is None else None,
-        multiplicative.refuse_negative if settings.paper and not settings.log else None,
-    )
-    survey = surveyed.survey
-    check_observed(survey)
-    units = units_for(survey, settings)
-
+    sampling, from_sample = _sampling(data, settings, given)
+    stats = survey(data, settings, sampling, executor, scratch)
     checkpoint, state = None, None
     if checkpoint_url:
         identity = settings.identity() | {
-            "data": surveyed.fingerprint,
+            "data": stats.fingerprint,
             "start": given and given.digest,
         }
         checkpoint = Checkpoint(checkpoint_url, identity)
         state = checkpoint.load()
-    if state:
-        choice = state.pop("choice")
-    elif settings.rank:
-        choice = {"rank": settings.rank, "scores": None}
-    else:
-        selection = search_rank(surveyed, settings, None, executor)
-        choice = {"rank": selection.best, "scores": selection.scores.to_dict("tight")}
+    if state and "likelihood" not in state["choice"]:
+        settings = replace(settings, likelihood="normal")  # format version 1
+    problem = Problem.of(data, stats, settings)
+    sample = None if stats.sample is None else Sample.of(problem, stats)
+    problem = sample.whole if sample else problem
     resumed_at = len(state["seconds"]) if state else 0
 
-    form = settings.form(choice["rank"])
-    tiles = tiled(data, units.scaling, form, surveyed, executor, scratch)
-    solver: Solver = newton.NewtonSolver(tiles, form, units.noise_pattern, survey.cells)
-    if settings.paper:
-        solver = multiplicative.MultiplicativeSolver(tiles, survey)
-    if not state:
-        executor.report("Starting")
-        summary = Summary.of(survey, units.scaling)
-        if given:
-            start = given_start(given, summary, tiles, units.scaling, form, surveyed.fingerprint)
-        elif guesses:
-            start = random_start(summary, tiles.grid, form, settings.seed)
-        else:
-            sample = surveyed.sample if from_sample else None
-            start = _own_start(tiles, sample, summary, units, form, settings, scratch)
-        state = solver.begin(start)
-        del start
-    state, converged = _run(solver, state, settings, survey, checkpoint, choice, executor)
+    def run(choice: Choice, start: Factors | State | None) -> _Run:
+        spec = problem.spec(choice.rank, choice.likelihood)
+        tiles = problem.tiles(spec, executor, scratch)
+        solver = problem.solver(tiles, spec)
+        if not isinstance(start, dict):
+            executor.report("Starting")
+            start = solver.begin(_start(problem, tiles, spec, start, given, stats))
+        state, converged = _iterate(solver, start, problem, checkpoint, choice, executor)
+        return _Run(choice, spec, tiles, state, converged, *solver.end(state))
 
-    factors, objectives = solver.end(state)
-    if settings.paper:
-        factors = with_mean_prior(factors, executor, scratch)
+    def chosen() -> _Run:
+        assert sample is not None
+        choice, start = choose(sample, given is None, executor)
+        gain = log_scale_gain(sample, choice, start, executor)
+        return run(replace(choice, log_scale_gain=gain), start)
+
+    likelihood = first_guesses(problem)[0]
+    plain = problem.looks_plain and likelihood.is_plain
+    direct = plain or not (settings.adapts or (likelihood.is_quadratic and not settings.paper))
+    direct = direct and not (from_sample or settings.rank is None or (settings.starts or 1) > 1)
+    if state:
+        done = run(Choice.from_state(state), state)
+    elif sample is None or direct:
+        assert settings.rank is not None
+        done = run(Choice(settings.rank, likelihood), None)
     else:
-        factors = presented(factors, form, executor, scratch)
-    assert factors.row_prior is not None
-    model = Model(
-        form,
-        units.scaling,
-        gathered(factors.rows),
-        factors.columns,
-        factors.precision,
-        factors.row_prior,
-        gathered(surveyed.signatures),
-        surveyed.fingerprint,
-    )
-    scratch.finish()
-    history = history_frame(
-        np.add(objectives, units.scaling.log_jacobian(survey)), state["seconds"]
-    )
-    return Fit(
-        model,
-        survey,
-        units.noise_pattern is None,
-        history,
-        converged,
-        choice["scores"],
-        resumed_at,
-        checkpoint,
-    )
+        done = chosen()
+    # A table that looked plain was fitted at once. Its residuals show whether it is.
+    if direct and sample and settings.adapts and done.choice.likelihood.is_plain:
+        factors, columns = done.factors, sample.columns
+        rows = np.zeros((len(sample.rows), done.spec.width), done.tiles.grid.dtype)
+        rows[sample.judge.rows] = factors.rows[sample.rows[sample.judge.rows], :]
+        own = replace(factors.for_columns(columns), rows=rows)
+        if revise(sample, done.spec[columns], own).differs:
+            del done, factors
+            done = chosen()
+    return _finish(done, problem, stats, executor, scratch, resumed_at, checkpoint)
 
 
 def history_frame(objectives: Any, seconds: Any) -> pd.DataFrame:
@@ -145,54 +152,105 @@ def history_frame(objectives: Any, seconds: Any) -> pd.DataFrame:
     return pd.DataFrame({"objective": objectives, "seconds": seconds}, index)
 
 
-def _own_start(
+def _sampling(
+    data: xr.Dataset, settings: Settings, given: InitialFactors | None
+) -> tuple[Sampling | None, bool]:
+    """The sample to draw, if any, and whether the fit starts from a fit of it."""
+    sampling = replace(SAMPLE, seed=settings.seed)
+    row_share, column_share = sampling.shares(data)
+    guesses = given or settings.paper or settings.init == "random"
+    from_sample = not guesses and column_share == 1 and row_share * SAMPLE_PAYS_FROM < 1
+    if from_sample or settings.rank is None or (settings.starts or 1) > 1:
+        return sampling, from_sample
+    if row_share * column_share == 1 and not settings.paper:
+        return sampling, False
+    # Only the noise is to be learned, and less will do for that.
+    cells = min(sampling.cells, cell_count(data) // SAMPLE_PAYS_FROM**2)
+    return replace(sampling, cells=cells) if settings.adapts else None, False
+
+
+def _start(
+    problem: Problem,
     tiles: TiledGrid,
-    sample: xr.Dataset | None,
-    summary: Summary,
-    units: Units,
-    form: Form,
-    settings: Settings,
-    scratch: ScratchStore,
+    spec: Spec,
+    of_sample: Factors | None,
+    given: InitialFactors | None,
+    stats: Surveyed,
 ) -> Factors:
-    if sample is not None:
-        seen = survey_matrix(sample, tiles.executor, settings.log)
-        if seen.survey.cells >= LEAST_SAMPLE_CELLS * form.rank * sample.sizes["column"]:
-            small = tiled(sample, units.scaling, form, seen, tiles.executor, scratch)
-            factors = fit_quickly(small, seen.survey, units, form, settings.seed, SAMPLE_TOL)
-            return start_from_columns(tiles, form, factors)
-    if tiles.grid.shape[0] > MOST_SPECTRAL_ROWS:
-        return random_start(summary, tiles.grid, form, settings.seed)
-    return spectral_start(tiles, summary, form, settings.seed)
+    settings = problem.settings
+    if given:
+        return given_start(given, problem, tiles, spec, stats.fingerprint)
+    if of_sample and len(of_sample.rows) == problem.shape[0]:
+        return of_sample
+    if of_sample and not settings.paper:
+        return start_from_columns(tiles, spec, of_sample)
+    if settings.paper or settings.init == "random" or problem.shape[0] > MOST_SPECTRAL_ROWS:
+        start = random_start(problem, spec, settings.seed)
+        return replace(start, columns=of_sample.columns) if of_sample else start
+    return spectral_start(problem, tiles, spec, settings.seed)
 
 
-def _run(
+def _iterate(
     solver: Solver,
     state: State,
-    settings: Settings,
-    survey: Survey,
+    problem: Problem,
     checkpoint: Checkpoint | None,
-    choice: dict[str, Any],
+    choice: Choice,
     executor: Executor,
 ) -> tuple[State, bool]:
-    enough = settings.tol * survey.cells
+    enough, max_iter = problem.settings.tol * problem.cells, problem.settings.max_iter
     unsaved: list[State] = []
 
     def after_pass(state: State) -> None:
         unsaved[:] = [state]
         if checkpoint and checkpoint.due():
-            checkpoint.save(unsaved.pop() | {"choice": choice})
+            checkpoint.save(unsaved.pop() | choice.to_state())
         done = len(state["seconds"])
-        total = expected_iterations(solver, state, settings.max_iter, enough)
+        total = expected_iterations(solver, state, max_iter, enough)
         executor.report("Fitting", done, total, f"iteration {done}")
 
     try:
-        return iterate(solver, state, settings.max_iter, enough, after_pass)
+        return iterate(solver, state, max_iter, enough, after_pass)
     except (KeyboardInterrupt, ClusterError):
         # A state in memory can be saved at once, and needs no cluster for it.
-        if (
-            checkpoint
-            and unsaved
-            and not any(isinstance(v, StoredArray) for v in unsaved[0].values())
-        ):
-            checkpoint.save(unsaved[0] | {"choice": choice})
+        in_memory = unsaved and not any(isinstance(v, StoredArray) for v in unsaved[0].values())
+        if checkpoint and in_memory:
+            checkpoint.save(unsaved[0] | choice.to_state())
         raise
+
+
+def _finish(
+    done: _Run,
+    problem: Problem,
+    stats: Surveyed,
+    executor: Executor,
+    scratch: ScratchStore,
+    resumed_at: int,
+    checkpoint: Checkpoint | None,
+) -> Fit:
+    settings, data, spec, factors = problem.settings, problem.data, done.spec, done.factors
+    diagnosis = Diagnosis(outlier_table([], problem.scaling, data), None)
+    if done.state.get("suspect_rows") or "sigma" in data:
+        diagnosis = diagnose(done.tiles, spec, factors, problem.scaling, data)
+    unlinked = None
+    if settings.adapts and stats.sample is not None and len(stats.columns) == problem.shape[1]:
+        unlinked = unlinked_variance(as_block(stats.sample), spec, factors)
+    if settings.paper:
+        factors = with_mean_prior(factors, spec, executor, scratch)
+    else:
+        factors, spec = normalise(factors, spec, executor, scratch)
+    model = Model(
+        spec,
+        problem.scaling,
+        replace(factors, rows=gathered(factors.rows)),
+        gathered(stats.signatures),
+        stats.fingerprint,
+        stats.survey.exact if settings.adapts else None,
+        unlinked,
+    )
+    scratch.finish()
+    objectives = np.add(done.objectives, problem.log_jacobian(spec.likelihood))
+    history = history_frame(objectives, done.state["seconds"])
+    return Fit(
+        model, problem, done.choice, diagnosis, history, done.converged, resumed_at, checkpoint
+    )

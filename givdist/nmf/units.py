@@ -1,6 +1,6 @@
 """Whether a table's columns share one scale and one noise, or have their own."""
 
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,21 +15,29 @@ SAME_UNITS_WITHIN = 10.0
 ENOUGH_TO_STAND_ALONE = 200
 # A column whose negative values are this large, beside its scale, cannot be fitted from above zero.
 MOSTLY_NEGATIVE = 0.25
+# A column whose mean is this many standard deviations from zero is no sum of sources.
+ALL_LEVEL = 100.0
 # A few equal values may be chance.
 ENOUGH_TO_BE_CONSTANT = 12
 
 
-@dataclass(frozen=True)
-class Units:
+class Units(NamedTuple):
     scaling: Scaling
     # None: one shared noise.
     noise_pattern: NoisePattern | None
 
 
 def units_for(survey: Survey, settings: Settings) -> Units:
-    if settings.paper:
-        return _paper_units(survey, settings.log)
-    return _own_units(survey, settings.log, settings.floor, settings.noise, settings.prior)
+    return _paper_units(survey, settings.log) if settings.paper else _own_units(survey, settings)
+
+
+def has_mixed_units(survey: Survey, log: bool) -> bool:
+    seen = survey.observed > 0
+    magnitude = survey.mean if log else np.log(np.where(seen, survey.mean_square, 0) + 1e-300) / 2
+    sized = seen & (log | (survey.mean_square > 0))
+    distance = abs(magnitude[sized] - np.median(magnitude[sized])) if sized.any() else np.zeros(1)
+    # In a large table of one kind, a few columns are tiny by chance.
+    return bool(np.quantile(distance, 0.99, method="higher") > np.log(SAME_UNITS_WITHIN))
 
 
 def _paper_units(survey: Survey, log: bool) -> Units:
@@ -42,14 +50,12 @@ def _paper_units(survey: Survey, log: bool) -> Units:
     return Units(Scaling.of(survey, log, "auto", 0, 2 ** np.round(np.log2(size))), None)
 
 
-def _own_units(survey: Survey, log: bool, floor: str | None, noise: str, prior: bool) -> Units:
-    seen = survey.observed > 0
-    magnitude = survey.mean if log else np.log(np.where(seen, survey.mean_square, 0) + 1e-300) / 2
-    sized = seen & (log | (survey.mean_square > 0))
-    distance = abs(magnitude[sized] - np.median(magnitude[sized])) if sized.any() else np.zeros(1)
-    # In a large table of one kind, a few columns are tiny by chance.
-    mixed = np.quantile(distance, 0.99, method="higher") > np.log(SAME_UNITS_WITHIN)
-    shared_noise = noise == "shared" or (noise == "auto" and not prior and not mixed)
+def _own_units(survey: Survey, settings: Settings) -> Units:
+    log, floor, seen = settings.log, settings.floor, survey.observed > 0
+    mixed = has_mixed_units(survey, log)
+    # Known uncertainties and counts set the columns' noise, whatever their scales.
+    shared_noise = settings.noise == "shared" or (settings.shares_noise and not mixed)
+    shared_noise &= not (survey.with_sigma.any() or settings.counts)
     own = not shared_noise and (mixed or np.median(survey.observed[seen]) >= ENOUGH_TO_STAND_ALONE)
 
     pattern = NoisePattern(np.ones(len(seen)))
@@ -68,10 +74,14 @@ def _own_units(survey: Survey, log: bool, floor: str | None, noise: str, prior: 
     negative = np.sqrt(survey.negative_square) > MOSTLY_NEGATIVE * scale_of(survey.mean_square)
     reach = np.where(survey.variance > 0, 4 * np.sqrt(survey.variance), abs(survey.mean))
     offset = np.where(negative, np.minimum(survey.mean - reach, 0), 0)
+    # Beside a level that dwarfs it, a column's spread would be lost to the components' sum.
+    level = (survey.exact >= ENOUGH_TO_BE_CONSTANT) & (survey.variance > 0)
+    level &= abs(survey.mean) > ALL_LEVEL * np.sqrt(survey.variance)
+    offset = np.where(level & (2 * survey.exact > survey.observed), survey.mean - reach, offset)
     scale = scale_of(survey.variance + (survey.mean - offset) ** 2)
     # A constant column would claim a whole component, for which it rewards a fit without bound.
     constant = (survey.exact == survey.observed) & (survey.exact >= ENOUGH_TO_BE_CONSTANT)
-    constant &= survey.variance <= 1e-13 * survey.mean_square
+    constant &= survey.variance <= 1e-26 * survey.mean_square
     offset = np.where(constant, survey.mean, offset)
     if own:
         # Limits hide spread: a column that is all `<1` varies, though its bounds do not.

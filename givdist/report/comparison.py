@@ -131,7 +131,7 @@ def compare(model: IntervalNMF, sample: Sample) -> Comparison:
         factors = np.asarray(model.row_factors_[rows])
     else:
         columns, executor = np.unique(cells.column), Executor()
-        part = model._model.without_rows().for_columns(columns, cells.lo.dtype)
+        part = model._model.without_rows().for_data(columns, cells.lo.dtype)
         (factors,) = executor.compute(
             inference.row_factors(part, cells.matrix(rows, columns), executor)
         )
@@ -170,7 +170,7 @@ def try_on_hidden_cells(model: IntervalNMF, sample: Sample) -> Trial | None:
         rows = rows[::2]
         shown = np.isin(cells.row, rows)
     given, asked, executor = cells[shown & ~hidden], cells[shown & hidden], Executor()
-    part = judged._model.without_rows().for_columns(columns, cells.lo.dtype)
+    part = judged._model.without_rows().for_data(columns, cells.lo.dtype)
     lazy = inference.estimates(part, given.matrix(rows, columns), LEVEL, executor)
     where = np.searchsorted(rows, asked.row), np.searchsorted(columns, asked.column)
     value, lower, upper = (

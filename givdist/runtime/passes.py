@@ -44,6 +44,7 @@ class TiledGrid:
         prepare: Callable[[Block], TiledBlock],
         scratch: ScratchStore,
         intervals: int,
+        cell_arrays: int = 1,
     ) -> None:
         self.grid, self.executor, self._prepare, self._scratch = (
             grid,
@@ -52,7 +53,7 @@ class TiledGrid:
             scratch,
         )
         size, layout = grid.dtype.itemsize, grid.layout
-        cell_bytes = size + 1 + 4 * (layout.starts is not None)
+        cell_bytes = cell_arrays * size + 1 + 4 * (layout.starts is not None)
         needed = layout.cells * cell_bytes + intervals * (8 + 2 * size)
         self.streamed = needed > self.executor.resources().cache_memory
         self._kept: dict[tuple[int, ...], Any] = {}
@@ -205,10 +206,11 @@ def _join_rows(
 
 
 def _column_half(sweep: Sweep, block: TiledBlock, done: tuple[Any, Rows], columns: Any) -> Sums:
-    state, passing = usable(done[1].state), usable(done[1].passing)
+    state, covariance = usable(done[1].state), usable(done[1].covariance)
     sums = sweep.column_sums(block, columns)
     for tile in block.tiles:
-        sweep.add_column_sums(sums, tile, Rows(state[tile.rows], passing[tile.rows], ()), columns)
+        rows = Rows(state[tile.rows], covariance[tile.rows], ())
+        sweep.add_column_sums(sums, tile, rows, columns)
     return _in_float64(sums)
 
 

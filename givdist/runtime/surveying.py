@@ -54,6 +54,9 @@ class Surveyed:
     fingerprint: str
     # An interval matrix in memory, labelled by position in the whole; or the whole itself.
     sample: xr.Dataset | None
+    # The positions of the sample's rows and columns.
+    rows: np.ndarray
+    columns: np.ndarray
 
 
 class _Look(NamedTuple):
@@ -97,10 +100,12 @@ def survey_matrix(
     survey = Survey.side_by_side(results[: len(plan.strips)])
     signatures, hashes, pieces = zip(*results[len(plan.strips) :], strict=True)
     digest = hashlib.sha256(repr((grid.shape, grid.dtype.name, sum(hashes) % 2**64)).encode())
-    sample = data if whole else None
+    sample, chosen = data if whole else None, [np.arange(size * whole) for size in grid.shape]
     if draw:
-        sample = _assemble_sample(pieces, *_chosen(grid.shape, (0, 0), *draw))
-    return Surveyed(survey, assemble(home, list(signatures)), digest.hexdigest()[:16], sample)
+        chosen = _chosen(grid.shape, (0, 0), *draw)
+        sample = _assemble_sample(pieces, *chosen)
+    fingerprint = digest.hexdigest()[:16]
+    return Surveyed(survey, assemble(home, list(signatures)), fingerprint, sample, *chosen)
 
 
 def check_observed(survey: Survey) -> None:

@@ -13,8 +13,8 @@ class Rows(NamedTuple):
     """Updated rows. Both arrays have one row for each."""
 
     state: np.ndarray
-    # What the column sums need beside the state. It is used up within the pass.
-    passing: np.ndarray
+    # The column sums need it, but it is used up within the pass. It may have no columns.
+    covariance: np.ndarray
     totals: Sums
 
 

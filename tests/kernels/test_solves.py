@@ -16,25 +16,30 @@ def test_steps_match_bounded_least_squares(seed, size, count, pinned):
     weights, targets = rng.random((count, 30)), rng.normal(2, 3, (count, 30))
     start, mean = rng.random((count, width)) * (rng.random((count, width)) < 0.7), rng.random(size)
     precision = np.eye(size) + 0.5
+    prior_weight, stiffness = rng.random(count), rng.random((count, size))
     covariance = np.zeros((count, packed_size(width)))
 
     moved, log_det = newton_steps(
         weights @ second_moments(other, spreads[:, *triangle(width)].copy()),
         (weights * (targets - start @ other.T)) @ other,
         start,
-        np.zeros(size),
+        np.zeros((1, size)),
         mean,
         precision[triangle(size)],
+        prior_weight[:, None].copy(),
+        stiffness,
         1e-15,
         covariance,
     )
 
     for i in range(count):
         whole = np.einsum("j,jab->ab", weights[i], other[:, :, None] * other[:, None] + spreads)
-        hessian = whole[:size, :size] + precision
+        hessian = whole[:size, :size] + prior_weight[i] * precision + np.diag(stiffness[i])
         pull = ((weights[i] * targets[i]) @ other - whole[:, size:] @ start[i, size:])[:size]
         root = np.linalg.cholesky(hessian)
-        right = np.linalg.solve(root, pull + precision @ mean)
+        right = np.linalg.solve(
+            root, pull + prior_weight[i] * precision @ mean + stiffness[i] * start[i, :size]
+        )
         best = lsq_linear(root.T, right, (0, np.inf), method="bvls", tol=1e-14).x
         np.testing.assert_allclose(moved[i], [*best, *start[i, size:]], atol=1e-9)
         np.testing.assert_allclose(

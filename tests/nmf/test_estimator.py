@@ -224,8 +224,8 @@ def test_the_floor_can_be_lifted():
 
 def test_skewed_columns_suggest_the_log_scale():
     values = np.exp(np.random.default_rng(0).normal(0, 1.5, (300, 5)))
-    assert "--scale log" in IntervalNMF(1).fit(values).summary()
-    assert "--scale log" not in IntervalNMF(1).fit(FRAME).summary()
+    assert 'scale="log"' in IntervalNMF(1).fit(values).summary()
+    assert 'scale="log"' not in IntervalNMF(1).fit(FRAME).summary()
 
 
 def test_repeated_pairs_are_further_observations():

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 import givdist
 from benchmarks.workloads import planted, planted_records
-from givdist.nmf.newton_sweep import Form
+from givdist.likelihoods.normal import Normal
+from givdist.nmf.spec import Spec
 from givdist.runtime.plan import Layout, Resources, plan_blocks
 from givdist.store.arrays import chunk_shape
 
@@ -27,7 +28,9 @@ def test_blocks_cover_the_matrix_in_whole_units(height, width, rank, threads, st
     unit = chunk_shape((height, width)) if stored else (1, 1)
     starts = np.arange(height + 1) * min(width, 30) if sparse else None
     layout = Layout((height, width), 4, unit, starts)
-    plan = plan_blocks(layout, Form(rank, False, True).cost, Resources(threads, 2**28, 0))
+    plan = plan_blocks(
+        layout, Spec(rank, False, True, Normal(np.inf)).cost, Resources(threads, 2**28, 0)
+    )
     for cuts, size, step, least in zip(
         (plan.bands, plan.strips), (height, width), plan.unit, unit, strict=True
     ):
@@ -41,14 +44,16 @@ def test_blocks_cover_the_matrix_in_whole_units(height, width, rank, threads, st
 @given(st.integers(50_000, 10**6), st.integers(2, 4))
 def test_threads_get_about_equal_shares_of_a_store(height, threads):
     layout = Layout((height, 1000), 4, chunk_shape((height, 1000)))
-    bands = plan_blocks(layout, Form(12, False, True).cost, Resources(threads, 2**31, 0)).bands
+    bands = plan_blocks(
+        layout, Spec(12, False, True, Normal(np.inf)).cost, Resources(threads, 2**31, 0)
+    ).bands
     shares = [sum(band.stop - band.start for band in bands[n::threads]) for n in range(threads)]
     assert max(shares) < 1.1 * height / threads
 
 
 def test_a_very_wide_matrix_is_split_by_columns():
     layout = Layout((2000, 500_000), 4, chunk_shape((2000, 500_000)))
-    plan = plan_blocks(layout, Form(12, False, True).cost, Resources(2, 2**28, 0))
+    plan = plan_blocks(layout, Spec(12, False, True, Normal(np.inf)).cost, Resources(2, 2**28, 0))
     assert len(plan.strips) > 50
     assert plan.bands[0].stop * plan.strips[0].stop < 2**23
 
@@ -103,7 +108,9 @@ def test_a_sparse_fit_costs_what_its_records_do(tmp_path):
 @pytest.mark.parametrize("shape", [(30, 30), (2000, 40)])
 def test_a_small_matrix_is_one_block_and_so_needs_no_scheduler(shape, threads):
     plan = plan_blocks(
-        Layout(shape, 8), Form(6, False, True).cost, Resources(threads, 2**30, 2**30)
+        Layout(shape, 8),
+        Spec(6, False, True, Normal(np.inf)).cost,
+        Resources(threads, 2**30, 2**30),
     )
     assert (len(plan.bands), len(plan.strips)) == (1, 1)
 

@@ -3,31 +3,14 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 
-from givdist.nmf.priors import Prior
+from givdist.nmf.state import Factors
 
 # A solver's whole state between passes, flat, so that a checkpoint can hold it.
 State = dict[str, Any]
-
-
-@dataclass(frozen=True)
-class Factors:
-    """A factorisation in working units.
-
-    A row of `columns` is `b`, followed by its packed covariance if it has one. On the log scale
-    the default solver's last row factor is always 1, so the last column factor is an intercept.
-    """
-
-    rows: Any
-    columns: Any
-    precision: np.ndarray
-    row_prior: Prior | None = None
-    # Whether the factors come from a fit, and not from a guess.
-    fitted: bool = False
 
 
 class Solver(Protocol):
@@ -54,7 +37,7 @@ def iterate(
     seconds = state.get("seconds", [])
     started = time.perf_counter() - (seconds[-1] if seconds else 0)
     while not (converged := enough > 0 and solver.remaining_gain(state) < enough):
-        if len(seconds) >= max_iter:
+        if len(seconds) >= max_iter or state.get("stuck"):
             break
         state = solver.step(state)
         seconds = state["seconds"] = [*seconds, time.perf_counter() - started]

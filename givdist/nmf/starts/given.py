@@ -6,18 +6,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from givdist.data.scaling import Scaling
 from givdist.errors import InputError
-from givdist.nmf.newton import BROAD
-from givdist.nmf.newton_sweep import Form
 from givdist.nmf.priors import Prior
-from givdist.nmf.solver import Factors
-from givdist.nmf.start import Summary, start_from_columns
+from givdist.nmf.problem import Problem
+from givdist.nmf.solvers.newton import BROAD
+from givdist.nmf.spec import Spec
+from givdist.nmf.starts.random import column_means, first_precision, start_from_columns
+from givdist.nmf.state import Factors
 from givdist.runtime.passes import TiledGrid
 
 
 @dataclass(frozen=True)
-class Given:
+class InitialFactors:
     """`W @ H + offset` is the fitted matrix, or its log. `W` may be left to be found."""
 
     W: np.ndarray | None
@@ -58,28 +58,32 @@ class Given:
 
 
 def given_start(
-    given: Given, summary: Summary, tiles: TiledGrid, scaling: Scaling, form: Form, fingerprint: str
+    given: InitialFactors, problem: Problem, tiles: TiledGrid, spec: Spec, fingerprint: str
 ) -> Factors:
-    """`given` in working units. `summary` supplies whatever it lacks."""
-    dtype, rows, prior = tiles.grid.dtype, given.W, given.row_prior
+    """`given` in working units. `problem` supplies whatever it lacks."""
+    dtype, rows, prior, scaling = tiles.grid.dtype, given.W, given.row_prior, problem.scaling
     if prior is None:
         assert rows is not None
         prior = Prior.around(rows.astype(dtype), BROAD)
     elif given.fingerprint != fingerprint:
         rows = None
     columns = given.H.T / scaling.scale[:, None]
-    if form.intercept:
-        intercept = summary.mean - columns @ prior.mean
+    if spec.intercept:
+        intercept = column_means(problem) - columns @ prior.mean
         if given.offset is not None:
             intercept = (given.offset - scaling.offset) / scaling.scale
         columns = np.column_stack([columns, intercept])
-    precision = np.full(len(columns), 1 / summary.total_variance)
+    precision = first_precision(problem, spec, 1)
     if given.precision is not None:
         precision = given.precision * scaling.scale**2
     start = Factors(
-        None, columns.astype(dtype, order="C"), precision, prior, fitted=given.row_prior is not None
+        None,
+        spec.pin(columns.astype(dtype, order="C")),
+        precision,
+        prior,
+        fitted=given.row_prior is not None,
     )
     if rows is None:
-        return start_from_columns(tiles, form, start)
-    rows = np.column_stack([rows, np.ones((len(rows), int(form.intercept)))])
+        return start_from_columns(tiles, spec, start)
+    rows = np.column_stack([rows, np.ones((len(rows), int(spec.intercept)))])
     return replace(start, rows=rows.astype(dtype, order="C"))

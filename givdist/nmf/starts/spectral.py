@@ -1,20 +1,22 @@
 """The default start: factorise a small stand-in for the matrix, from its leading subspace."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import linalg
 
-from givdist.data.survey import Survey
+from givdist.data.fences import Fences
 from givdist.data.tiles import Tile, TiledBlock
+from givdist.kernels import cells
 from givdist.kernels.factors import descend
-from givdist.nmf.newton import BROAD, NewtonSolver
-from givdist.nmf.newton_sweep import Form
+from givdist.nmf.known import with_known
 from givdist.nmf.priors import Prior
-from givdist.nmf.solver import Factors, iterate
-from givdist.nmf.start import RandomRows, Summary
-from givdist.nmf.units import Units
+from givdist.nmf.problem import Problem
+from givdist.nmf.solvers.newton import BROAD
+from givdist.nmf.spec import Spec
+from givdist.nmf.starts.random import RandomRows, column_means, first_precision
+from givdist.nmf.state import Factors
 from givdist.runtime.graph import add_up
 from givdist.runtime.passes import TiledGrid
 from givdist.runtime.plan import cut
@@ -27,75 +29,93 @@ HALS_ROUNDS, HALS_TOL = 100, 0.005
 # The share of the data's variance that is first taken to be noise.
 NOISE_SHARE = 0.05
 MOST_STAND_IN_COLUMNS = 2**15
-QUICK_MAX_ITER = 100
+# The share of a component's mean that is added to it, if the factors must stay above zero.
+LIFT = 0.1
+
+
+class _Strip(NamedTuple):
+    basis: np.ndarray
+    means: np.ndarray
+    lower: np.ndarray
+    upper: np.ndarray
+
+    def centred(self, tile: Tile) -> np.ndarray:
+        cell_arrays = (tile.points, tile.kinds, tile.starts, tile.columns)
+        return cells.centre(*cell_arrays, self.means, self.lower, self.upper)
 
 
 @dataclass(frozen=True)
 class _PowerSweep:
-    """A step of subspace iteration on the centred data, with its gaps at zero."""
+    """A step of subspace iteration on the centred data, with its gaps and wild cells at zero."""
 
     row_width: int
     column_width: int
+    means: np.ndarray
+    fences: Fences
 
-    def prepare(self, column_state: np.ndarray, first_column: int) -> Any:
-        """A column's state is its part of the basis, and then its mean."""
-        return column_state
+    def prepare(self, column_state: np.ndarray, first_column: int) -> _Strip:
+        strip = slice(first_column, first_column + len(column_state))
+        by_column = (self.means, self.fences.lower, self.fences.upper)
+        return _Strip(column_state, *(own[strip].astype(column_state.dtype) for own in by_column))
 
-    def row_sums(self, tile: Tile, row_state: np.ndarray, columns: Any) -> tuple[Sums, Sums]:
-        basis = np.ascontiguousarray(columns[:, :-1])
-        return (tile.row_sums(tile.centred(columns[:, -1]), basis),), ()
+    def row_sums(self, tile: Tile, row_state: np.ndarray, columns: _Strip) -> tuple[Sums, Sums]:
+        return (tile.row_sums(columns.centred(tile), columns.basis),), ()
 
     def update_rows(self, sums: Sums, row_state: np.ndarray) -> Rows:
         return Rows(sums[0], row_state[:, :0], ())
 
-    def column_sums(self, block: TiledBlock, columns: Any) -> list[np.ndarray]:
-        return [np.zeros((len(columns), self.column_width), columns.dtype)]
+    def column_sums(self, block: TiledBlock, columns: _Strip) -> list[np.ndarray]:
+        return [np.zeros_like(columns.basis)]
 
-    def add_column_sums(self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: Any) -> None:
-        tile.add_column_sums(sums[0], tile.centred(columns[:, -1]), rows.state)
+    def add_column_sums(
+        self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: _Strip
+    ) -> None:
+        tile.add_column_sums(sums[0], columns.centred(tile), rows.state)
 
-    def update_columns(self, sums: Sums, columns: Any) -> tuple[np.ndarray, None]:
-        return sums[0].astype(columns.dtype), None
+    def update_columns(self, sums: Sums, columns: _Strip) -> tuple[np.ndarray, None]:
+        return sums[0].astype(columns.basis.dtype), None
 
 
-def spectral_start(tiles: TiledGrid, summary: Summary, form: Form, seed: int) -> Factors:
+def spectral_start(problem: Problem, tiles: TiledGrid, spec: Spec, seed: int) -> Factors:
     """Find the data's leading subspace, and factorise that small stand-in for it."""
-    (height, width), dtype = tiles.grid.shape, tiles.grid.dtype
-    size = min(form.rank + max(SPARE_DIRECTIONS, form.rank // 2), height, width)
-    density = min(summary.survey.cells / (height * width), 1.0)
-    left, right = _leading_subspace(tiles, summary, size, density, seed)
-    if not form.intercept:
+    (height, width), dtype, means = tiles.grid.shape, tiles.grid.dtype, column_means(problem)
+    size = min(spec.rank + max(SPARE_DIRECTIONS, spec.rank // 2), height, width)
+    density = min(problem.cells / (height * width), 1.0)
+    sweep = _PowerSweep(size, size, means, problem.fences)
+    left, right = _leading_subspace(tiles, sweep, density, seed)
+    if not spec.intercept:
         left = np.column_stack([np.ones(height), left])
-        right = np.column_stack([summary.mean.astype(dtype), right])
+        right = np.column_stack([means.astype(dtype), right])
     # Some of a very wide matrix's columns are enough to find the rows, and the rows give the rest.
     step = -(-width // MOST_STAND_IN_COLUMNS)
-    rows, some = _factorise(left, right[::step].astype(np.float64), form, seed)
-    columns = np.empty((width, form.width), dtype)
-    columns[::step, : form.rank] = some
+    rows, some = _factorise(left, right[::step].astype(np.float64), spec, seed)
+    columns = np.empty((width, spec.width), dtype)
+    columns[::step, : spec.rank] = some
     for strip in cut(width, MOST_STAND_IN_COLUMNS) if step > 1 else ():
-        own = np.zeros((form.rank, strip.stop - strip.start))
+        own = np.zeros((spec.rank, strip.stop - strip.start))
         descend(own, (rows.T @ left) @ right[strip].T, rows.T @ rows, 0.0, HALS_ROUNDS)
-        columns[strip, : form.rank] = own.T
-    if form.intercept:
-        rows, columns[:, -1] = np.column_stack([rows, np.ones(height)]), summary.mean
-    precision = np.full(width, 1 / (NOISE_SHARE * summary.total_variance))
-    prior = Prior.around(rows[:, : form.rank], BROAD)
-    return Factors(rows.astype(dtype, order="C"), columns, precision, prior)
+        columns[strip, : spec.rank] = own.T
+    if spec.intercept:
+        rows, columns[:, -1] = np.column_stack([rows, np.ones(height)]), means
+    if spec.likelihood.factor_priors[0] == "gamma":
+        rows, columns = (side + LIFT * side.mean(0) + 1e-6 for side in (rows, columns))
+    precision = first_precision(problem, spec, NOISE_SHARE)
+    prior = Prior.around(rows[:, : spec.rank], BROAD)
+    return with_known(Factors(rows.astype(dtype, order="C"), columns, precision, prior), spec)
 
 
 def _leading_subspace(
-    tiles: TiledGrid, summary: Summary, size: int, density: float, seed: int
+    tiles: TiledGrid, sweep: _PowerSweep, density: float, seed: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """`left` and `right`, with `left @ right.T` near the centred data, the strongest first."""
-    (height, width), dtype = tiles.grid.shape, tiles.grid.dtype
+    (height, width), dtype, size = tiles.grid.shape, tiles.grid.dtype, sweep.row_width
     source = RandomRows(width, np.zeros(size, dtype), 1.0, seed)
     right = np.concatenate([source[strip] for strip in cut(width, MOST_STAND_IN_COLUMNS)])
     blank = RandomRows(height, np.zeros(size, dtype))
     # Gaps act as noise here, which the weaker directions take more passes to rise above.
     for _ in range(POWER_PASSES + round(FURTHER_POWER_PASSES * (1 - density) ** 3)):
         right = right @ _whitening(right).astype(dtype)
-        right = np.column_stack([right, summary.mean.astype(dtype)])
-        outcome = tiles.sweep(_PowerSweep(size, size), blank, right)
+        outcome = tiles.sweep(sweep, blank, right)
         left, right = outcome.rows[:], outcome.columns[:]
     # The data, projected on the span of `left`, is `left @ right.T` once `left` is orthonormal.
     whitening = _whitening(left)
@@ -108,16 +128,6 @@ def _gram(matrix: np.ndarray) -> np.ndarray:
     return add_up([part.T @ part for part in parts])
 
 
-def fit_quickly(
-    tiles: TiledGrid, survey: Survey, units: Units, form: Form, seed: int, tol: float
-) -> Factors:
-    """A fit of a sample by the default solver, to start a larger fit or to judge a rank."""
-    solver = NewtonSolver(tiles, form, units.noise_pattern, survey.cells)
-    state = solver.begin(spectral_start(tiles, Summary.of(survey, units.scaling), form, seed))
-    state, _ = iterate(solver, state, QUICK_MAX_ITER, tol * survey.cells)
-    return solver.end(state)[0]
-
-
 def _whitening(matrix: np.ndarray) -> np.ndarray:
     """The symmetric matrix that makes the columns orthonormal. Empty directions stay empty."""
     values, vectors = np.linalg.eigh(_gram(matrix))
@@ -125,20 +135,20 @@ def _whitening(matrix: np.ndarray) -> np.ndarray:
     return vectors[:, kept] / np.sqrt(values[kept]) @ vectors[:, kept].T
 
 
-def _factorise(left: np.ndarray, right: np.ndarray, form: Form, seed: int) -> tuple[Any, Any]:
+def _factorise(left: np.ndarray, right: np.ndarray, spec: Spec, seed: int) -> tuple[Any, Any]:
     """Non-negative factors of `left @ right.T`, by alternating coordinate descent."""
-    columns = RandomRows(len(right), np.ones(form.rank), 1.0, seed + 1)[:].T.copy()
-    rows = np.zeros((form.rank, len(left)))
-    if form.intercept:
+    columns = RandomRows(len(right), np.ones(spec.rank), 1.0, seed + 1)[:].T.copy()
+    rows = np.zeros((spec.rank, len(left)))
+    if spec.intercept:
         # Free rows leave the components free to mix, so start each from one column of its own.
-        leading = right[:, : form.rank]
+        leading = right[:, : spec.rank]
         anchors = linalg.qr(leading.T, mode="r", pivoting=True)[1][: leading.shape[1]]
         own = np.maximum(leading @ np.linalg.pinv(leading[anchors], 1e-6), 0).T
         columns[: len(own)] = own + 1e-2 * columns[: len(own)]
     else:
         size = np.sqrt(np.vdot(left.T @ left, right.T @ right) / (len(left) * len(right))) or 1.0
-        rows = RandomRows(len(left), np.ones(form.rank), 1.0, seed)[:].T.copy() * size / form.rank
-    rows, columns = _alternate(rows, columns, left, right, form.row_bounds[0])
+        rows = RandomRows(len(left), np.ones(spec.rank), 1.0, seed)[:].T.copy() * size / spec.rank
+    rows, columns = _alternate(rows, columns, left, right, spec.row_bounds[0])
     sizes = [np.sqrt((side**2).mean(1, keepdims=True)) + 1e-3 for side in (rows, columns)]
     balance = np.sqrt(sizes[1] / sizes[0])
     return (rows * balance).T, (columns / balance).T

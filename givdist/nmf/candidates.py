@@ -1,0 +1,110 @@
+"""Quick fits of a sample, as independent tasks: to choose a model by, and to start from."""
+
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from givdist.data.sparse import as_block
+from givdist.kernels.hashing import uniform
+from givdist.likelihoods import LIKELIHOODS
+from givdist.likelihoods.base import Likelihood
+from givdist.nmf.leaving_out import Judge
+from givdist.nmf.problem import Problem
+from givdist.nmf.solvers.base import iterate
+from givdist.nmf.spec import Spec
+from givdist.nmf.starts.random import random_start
+from givdist.nmf.starts.spectral import spectral_start
+from givdist.nmf.state import Factors
+from givdist.runtime.executor import Executor
+from givdist.runtime.surveying import Sampling, Surveyed
+
+SAMPLE = Sampling(cells=2**22, rows=2**17, least_rows=256, least_per_column=64)
+# Fits are judged on whole rows with about this many cells, and on this many rows at the least.
+JUDGED_CELLS, JUDGED_ROWS = 2**15, 32
+QUICK_TOL, QUICK_MAX_ITER = 2e-3, 100
+
+
+class Plan(NamedTuple):
+    """One candidate. `start` is factors, or else the seed of a spectral or `random` start."""
+
+    spec: Spec
+    start: Factors | int = 0
+    random: bool = False
+    tol: float = QUICK_TOL
+    max_iter: int = QUICK_MAX_ITER
+
+
+class Candidate(NamedTuple):
+    spec: Spec
+    factors: Factors
+    objectives: list[float]
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A sample of the `whole` problem, and the part of it that judges."""
+
+    whole: Problem
+    problem: Problem
+    judge: Judge
+    # The positions of its rows and columns in the whole.
+    rows: np.ndarray
+    columns: np.ndarray
+
+    @classmethod
+    def of(cls, whole: Problem, stats: Surveyed) -> Self:
+        assert stats.sample is not None
+        problem, block = whole.on_sample(stats.sample, stats.columns), as_block(stats.sample)
+        height = block.shape[0]
+        share = max(JUDGED_CELLS / max(len(block.lo), 1), JUDGED_ROWS / max(height, 1))
+        rows = np.flatnonzero(uniform(0, stats.rows, 1) < share)
+        block = block.take_rows(rows) if len(rows) < height else block
+        problem = problem.with_levels(block, slice(None))
+        typical = whole.table.typical.copy()
+        typical[stats.columns] = problem.table.typical
+        whole = replace(whole, table=replace(whole.table, typical=typical))
+        rounded = any(kind.discrete for kind in suitable(whole))
+        judge = Judge(rows, block, problem.scaling, rounded)
+        return cls(whole, problem, judge, stats.rows, stats.columns)
+
+    @property
+    def is_whole(self) -> bool:
+        return self.problem.shape == self.whole.shape
+
+    def with_settings(self, **changes: Any) -> Self:
+        settings = replace(self.problem.settings, **changes)
+        return replace(self, problem=replace(self.problem, settings=settings))
+
+    def fit(self, plan: Plan, executor: Executor | None = None) -> Candidate:
+        problem, spec, start = self.problem, plan.spec, plan.start
+        tiles = problem.tiles(spec, executor or Executor())
+        if isinstance(start, int):
+            start = (
+                random_start(problem, spec, start)
+                if plan.random
+                else spectral_start(problem, tiles, spec, start)
+            )
+        solver = problem.solver(tiles, spec)
+        state, _ = iterate(solver, solver.begin(start), plan.max_iter, plan.tol * problem.cells)
+        factors, objectives = solver.end(state)
+        factors = replace(factors, rows=factors.rows[:], columns=factors.columns[:])
+        return Candidate(spec, factors, objectives)
+
+    def on_whole(self, likelihood: Likelihood) -> Likelihood:
+        """A likelihood of the sample's columns, with the first guess for any others."""
+        if len(self.columns) == self.whole.shape[1]:
+            return likelihood
+        guess = likelihood.first_guess(self.whole.table, likelihood.tails).by_column
+        arrays = {name: own.copy() for name, own in guess.items()}
+        for name, own in likelihood.by_column.items():
+            arrays[name][self.columns] = own
+        return replace(likelihood, **arrays)
+
+
+def suitable(problem: Problem) -> list[type[Likelihood]]:
+    """The likelihoods that the settings and the table leave open."""
+    settings = problem.settings
+    if settings.counts or not settings.adapts:
+        return [LIKELIHOODS["poisson" if settings.counts else "normal"]]
+    return [kind for kind in LIKELIHOODS.values() if kind.suits(problem.table)]

@@ -1,0 +1,132 @@
+"""Everything that is decided on a sample before the whole matrix is fitted."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from givdist.likelihoods import from_stored
+from givdist.likelihoods.base import Likelihood
+from givdist.nmf.candidates import Candidate, Plan, Sample
+from givdist.nmf.selection import (
+    FIRST_RANK,
+    choose_likelihood,
+    choose_rank,
+    first_guesses,
+    highest_rank,
+    refined,
+    revise,
+)
+from givdist.nmf.solvers.base import State
+from givdist.nmf.state import Factors
+from givdist.runtime.executor import Executor
+
+SAMPLE_TOL = 3e-4
+# For each column factor. A thinner sample may miss a component, which the whole would not regain.
+LEAST_SAMPLE_CELLS = 16
+# `n_init="auto"` makes as many starts as fit in about this many multiplications for each pass.
+CHEAP, MOST_AUTO_STARTS = 2**23, 8
+# A start reached the best if its objective is within this of it for each cell: 0.2% in Q.
+SAME_OPTIMUM = 1e-3
+
+
+@dataclass(frozen=True)
+class Choice:
+    rank: int
+    likelihood: Likelihood
+    # Tables for the user, as JSON holds them.
+    rank_scores: dict[str, Any] | None = None
+    starts: dict[str, Any] | None = None
+    # How much likelier a left-out cell is on the log scale, as a log, if that was tried.
+    log_scale_gain: float | None = None
+
+    def to_state(self) -> State:
+        numbers, arrays = self.likelihood.to_stored()
+        own = {"rank": self.rank, "scores": self.rank_scores, "starts": self.starts}
+        return arrays | {"choice": own | {"likelihood": numbers, "log": self.log_scale_gain}}
+
+    @classmethod
+    def from_state(cls, state: State) -> Self:
+        own = state["choice"]
+        likelihood = from_stored(own.get("likelihood"), state)
+        return cls(own["rank"], likelihood, own["scores"], own.get("starts"), own.get("log"))
+
+
+def choose(sample: Sample, wants_start: bool, executor: Executor) -> tuple[Choice, Factors | None]:
+    """The model; and if one `wants_start`, a fit of the sample that is good enough for that."""
+    settings = sample.problem.settings
+    scores, candidate, likelihood = None, None, first_guesses(sample.problem)[0]
+    if settings.adapts or settings.rank is None:
+        candidate, scores = choose_model(sample, None, executor)
+        likelihood = candidate.spec.likelihood
+    rank = candidate.spec.rank if candidate else settings.rank
+    assert rank is not None
+    choice = Choice(rank, sample.on_whole(likelihood), scores and scores.scores.to_dict("tight"))
+    problem, width = sample.problem, sample.whole.shape[1]
+    thick = problem.shape[1] == width and problem.cells >= LEAST_SAMPLE_CELLS * rank * width
+    if not wants_start or not (sample.is_whole or thick or (settings.starts or 1) > 1):
+        return choice, None
+    start, starts = _best_start(sample, choice.rank, likelihood, candidate, executor)
+    return replace(choice, starts=starts), start if problem.shape[1] == width else None
+
+
+def choose_model(
+    sample: Sample, ranks: list[int] | None, executor: Executor
+) -> tuple[Candidate, Any]:
+    """A quick fit with the best likelihood and rank, and the `RankSelection` if there was one."""
+    likelihood, adapts = first_guesses(sample.problem)[0], sample.problem.settings.adapts
+    # Models are judged under the default solver, whose spare components switch off.
+    sample = sample.with_settings(paper=False, prior=True)
+    problem = sample.problem
+    if problem.settings.rank and not ranks:
+        return choose_likelihood(sample, problem.settings.rank, executor), None
+    if adapts and not (problem.looks_plain and likelihood.is_plain):
+        rank = max(min(FIRST_RANK, highest_rank(problem)), problem.least_rank)
+        likelihood = choose_likelihood(sample, rank, executor).spec.likelihood
+    selection, candidate = choose_rank(sample, likelihood, ranks, executor)
+    if adapts:
+        revision = revise(sample, candidate.spec, candidate.factors)
+        candidate = refined(sample, candidate, revision, executor)
+        if type(candidate.spec.likelihood) is not type(likelihood):
+            selection, candidate = choose_rank(sample, candidate.spec.likelihood, ranks, executor)
+    return candidate, selection
+
+
+def _best_start(
+    sample: Sample, rank: int, likelihood: Likelihood, first: Candidate | None, executor: Executor
+) -> tuple[Factors | None, dict[str, Any] | None]:
+    problem, settings = sample.problem, sample.problem.settings
+    spec, random = problem.spec(rank, likelihood), settings.paper or settings.init == "random"
+    usable = first is not None and spec.has_prior and not random
+    count = settings.starts or _cheap_starts(sample, spec.width, likelihood)
+    tol = settings.tol if count > 1 and sample.is_whole else max(settings.tol, SAMPLE_TOL)
+    plans = [
+        Plan(spec, settings.seed + 2 * n, random or n > 0, tol or SAMPLE_TOL, settings.max_iter)
+        for n in range(count)
+    ]
+    if first is not None and usable:
+        plans[0] = plans[0]._replace(start=first.factors)
+    if count == 1:
+        if sample.is_whole:
+            return first.factors if first is not None and usable else None, None
+        return (
+            None if random else sample.fit(plans[0]._replace(max_iter=100), executor).factors
+        ), None
+    fits = executor.map(Sample.fit, plans, sample, "Trying starts")
+    ends = np.array([fit.objectives[-1] for fit in fits])
+    jacobian = sample.problem.log_jacobian(likelihood) * sample.is_whole
+    starts = {
+        "objective": (ends + jacobian).tolist(),
+        "iterations": [len(fit.objectives) for fit in fits],
+        "reached_best": (ends <= ends.min() + SAME_OPTIMUM * problem.cells).tolist(),
+    }
+    return fits[int(ends.argmin())].factors, starts
+
+
+def _cheap_starts(sample: Sample, width: int, likelihood: Likelihood) -> int:
+    """Plain normal noise is fitted well from the spectral start, and real noise less often."""
+    problem = sample.problem
+    if problem.settings.paper or (problem.looks_plain and likelihood.is_plain):
+        return 1
+    cost = problem.cells * width**2 + sum(problem.shape) * width**3
+    return int(np.clip(CHEAP // max(cost, 1), 1, MOST_AUTO_STARTS))

@@ -1,0 +1,75 @@
+"""What a fit believes about cells: their fitted values' variances, and draws of the factors."""
+
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from givdist.data.tiles import Tile
+from givdist.kernels.hashing import uniform
+from givdist.kernels.solves import multiplicity, second_moments, unpacking
+from givdist.nmf.spec import Spec
+from givdist.nmf.state import Side
+from givdist.runtime.plan import cut
+
+
+def variance_terms(columns: Side) -> np.ndarray:
+    """By column: what multiplies a row's `second_moments` to give `F`, the variance of `x̂`.
+
+    The first half gives the part that comes of not knowing the column, and the second the row's.
+    """
+    outer = second_moments(columns.factors, columns.factors[:, :0].copy())
+    counts = multiplicity(columns.factors.shape[1])
+    terms = np.concatenate([columns.covariance, outer], 1)
+    terms *= np.concatenate([counts, counts, [0]], dtype=terms.dtype)
+    return terms
+
+
+def fitted_variance(rows: Side, columns: Side) -> np.ndarray | float:
+    """`F` for every pair of a row and a column. It is 0 without covariances."""
+    if not columns.covariance.shape[1]:
+        return 0.0
+    return np.maximum(second_moments(*rows) @ variance_terms(columns).T, 0)
+
+
+def variance_by_side(tile: Tile, rows: Side, columns: Side) -> tuple[np.ndarray, np.ndarray]:
+    """`F` at a tile's cells, as its part from the columns and its part from the rows."""
+    left, right, half = second_moments(*rows), variance_terms(columns), columns.covariance.shape[1]
+    first, second = (
+        tile.product(left[:, part].copy(), right[:, part].copy()).clip(0).astype(np.float64)
+        for part in (slice(half), slice(half, -1))
+    )
+    return first, second
+
+
+def paired(
+    rows: np.ndarray, row: np.ndarray, columns: Any, column: np.ndarray, spec: Spec, spread: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """The fitted values at pairs of positions; with `spread`, their variance from the columns."""
+    fitted, variance = np.empty(len(row)), np.zeros(len(row))
+    for part in cut(len(row), 2**20 // (spec.packed if spread else spec.width)):
+        own = rows[row[part]]
+        fitted[part] = np.einsum("nk,nk->n", own, columns[column[part], : spec.width])
+        if spread and spec.has_prior:
+            outer = second_moments(own, own[:, :0].copy())[:, :-1] * multiplicity(spec.width)
+            covariance = Side.of(columns[column[part]], spec).covariance
+            variance[part] = np.einsum("np,np->n", outer, covariance).clip(0)
+    return fitted, variance
+
+
+def normal_draws(seed: int, first: np.ndarray, second: np.ndarray | int = 0) -> np.ndarray:
+    """Standard normal numbers that depend on a pair of positions alone."""
+    return special.ndtri(uniform(seed, first, second))
+
+
+def drawn(side: Side, positions: np.ndarray, seed: int) -> np.ndarray:
+    """One draw of each factor from its normal."""
+    width = side.factors.shape[1]
+    if not side.covariance.shape[1]:
+        return side.factors
+    covariance = side.covariance[:, unpacking(width)].astype(np.float64)
+    # Rounding may have left it a little short of positive definite, and an intercept has none.
+    diagonal = np.einsum("nii->ni", covariance)
+    diagonal += 16 * width * np.finfo(side.factors.dtype).eps * diagonal + 1e-300
+    steps = normal_draws(seed, positions[:, None], np.arange(width))
+    return side.factors + np.einsum("nij,nj->ni", np.linalg.cholesky(covariance), steps)

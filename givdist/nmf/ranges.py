@@ -1,0 +1,52 @@
+"""What the data cannot fix, and the factors' covariances do not show. Ranges widen for it."""
+
+import numpy as np
+
+from givdist.data.block import Block
+from givdist.nmf.spec import Spec
+from givdist.nmf.state import Factors
+
+# Which columns were measured together is worked out for at most this many, on this many rows.
+MOST_COLUMNS, MOST_ROWS = 512, 4096
+# How far the shape of a tail that nobody saw may stray from the model's, as the standard deviation
+# of the log of a cell's depth past its limit.
+UNSEEN_SHAPE = 0.3
+
+
+def depth_doubt(exact: np.ndarray, with_shape: bool) -> np.ndarray:
+    """By column. The depth is in units of the spread, which only the exact cells show."""
+    return np.sqrt(UNSEEN_SHAPE**2 * with_shape + 1 / (exact + 1))
+
+
+def unlinked_variance(sample: Block, spec: Spec, fit: Factors) -> np.ndarray | None:
+    """By column, the variance to add in its gaps, for leaning on columns never seen beside it.
+
+    Two panels that share few columns may each be turned at will in the components' space. So what
+    one seems to say about the other, beyond what the shared columns say, may as well be wrong.
+    """
+    assert fit.row_prior is not None
+    (height, width), rank = sample.shape, spec.rank
+    if width > MOST_COLUMNS or 2 * sample.mask.sum() > height * (2 * width - 1):
+        return None
+    sample = sample.take_rows(np.arange(0, height, -(-height // MOST_ROWS)))
+    seen = np.zeros(sample.shape, np.float32)
+    seen[tuple(where[sample.mask] for where in sample.positions())] = 1
+    counts = seen.sum(0)
+    if np.sort(counts)[:2].sum() > len(seen):  # then every two columns meet
+        return None
+    together = seen.T @ seen
+    # How often each column is there when this one is not; and whether it is, by design, never else.
+    beside = (counts - together) / np.maximum(len(seen) - counts, 1)[:, None]
+    apart = (together < rank) & (np.outer(counts, counts) / len(seen) > 4 * rank)
+    if not apart.any():
+        return None
+    factors, extra = fit.columns[:, :rank].astype(np.float64), np.zeros(width)
+    weights, prior = 1 / spec.likelihood.typical_noise(fit.precision), fit.row_prior.covariance
+    for j in np.flatnonzero(apart.any(1)):
+        linked, every = (
+            np.linalg.inv(prior) + factors.T * (weights * shares) @ factors
+            for shares in (beside[j] * ~apart[j], beside[j])
+        )
+        # A wrong guess is off by twice the variance that it claims to explain.
+        extra[j] = 2 * factors[j] @ (np.linalg.inv(linked) - np.linalg.inv(every)) @ factors[j]
+    return extra.clip(0)

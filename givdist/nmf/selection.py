@@ -1,0 +1,202 @@
+"""Choosing the likelihood and the rank, by how well fits of a sample predict its cells."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from givdist.likelihoods import tails
+from givdist.likelihoods.base import LeftOut, Likelihood
+from givdist.nmf.candidates import Candidate, Plan, Sample, suitable
+from givdist.nmf.problem import Problem
+from givdist.nmf.spec import Spec
+from givdist.nmf.state import Factors
+from givdist.runtime.executor import Executor
+
+MOST_AUTO_RANK, FIRST_RANK = 64, 6
+# Candidates are not run to the end, so a gain of less than this for each cell means nothing.
+SLACK = 0.005
+# Among few cells, a gain of this many nats in all is chance as well.
+CHANCE = 2.0
+MOST_REVISIONS = 3
+
+
+@dataclass(frozen=True)
+class RankSelection:
+    """`scores` is indexed by rank.
+
+    `score` is the mean log-likelihood of a cell that is left out, and `std_error` is the standard
+    error of its difference from the highest score. `best` is the smallest rank within that of it.
+    """
+
+    best: int
+    scores: pd.DataFrame
+
+
+class Scored(NamedTuple):
+    candidate: Candidate
+    # Each judged cell's log-likelihood, and how many of the fit's directions stand above its noise.
+    scores: np.ndarray
+    useful: int
+
+
+class Revision(NamedTuple):
+    # The likelihood that suits a fit's left-out cells best, and their mean log-likelihood under it.
+    likelihood: Likelihood
+    score: float
+    # Whether it is clearly better than the fit's own.
+    differs: bool
+
+
+def first_guesses(problem: Problem) -> list[Likelihood]:
+    """One for each likelihood that is open, the simplest first."""
+    if not problem.settings.adapts:
+        return [suitable(problem)[0].first_guess(problem.table, math.inf)]
+    guard = tails.lightest(problem.cells)
+    return [
+        kind.first_guess(problem.table, tails.HEAVY if kind.is_skewed else guard)
+        for kind in suitable(problem)
+    ]
+
+
+def revise(sample: Sample, spec: Spec, fit: Factors) -> Revision:
+    cells, current = sample.judge.left_out(spec, fit)[0], spec.likelihood
+    if not len(cells.mean):
+        return Revision(current, 0.0, False)
+    guard, slack = tails.lightest(sample.whole.cells), _slack(len(cells.mean))
+    best, top = current, -math.inf
+    for guess in first_guesses(sample.problem):
+        tuned, score = (current if type(current) is type(guess) else guess).tuned(cells, guard)
+        if score > top + 2 * slack:
+            best, top = tuned, score
+    differs = type(best) is not type(current) or top > current.calibrated_score(cells) + slack
+    return Revision(best, top, differs)
+
+
+def choose_likelihood(sample: Sample, rank: int, executor: Executor) -> Candidate:
+    """Fit that rank under each likelihood, and refine the one that predicts best."""
+    executor.report("Learning the noise")
+    plans = [Plan(sample.problem.spec(rank, each)) for each in first_guesses(sample.problem)]
+    first = plans[0].spec.likelihood
+    # Counts, and plain noise in a table that looks plain, stand unless their own residuals object.
+    alone = first.discrete or (first.is_plain and sample.problem.looks_plain) or len(plans) == 1
+    tried = [_revised(sample, plans.pop(0), executor)] if alone else []
+    if not tried or type(tried[0][1].likelihood) is not type(first):
+        tried += executor.map(_revised, plans, sample)
+    best, slack = tried[0], _slack(len(sample.judge.block.lo))
+    for each in tried[1:]:
+        best = each if each[1].score > best[1].score + 2 * slack else best
+    return refined(sample, *best, executor)
+
+
+def refined(
+    sample: Sample, candidate: Candidate, revision: Revision, executor: Executor
+) -> Candidate:
+    """Refit and revise in turn, while that makes left-out cells likelier.
+
+    The result has the last revision's parameters, which differ little from those of its fit.
+    """
+    for _ in range(MOST_REVISIONS):
+        if not revision.differs:
+            break
+        executor.report("Learning the noise")
+        spec = replace(candidate.spec, likelihood=revision.likelihood)
+        warm = revision.likelihood.discrete == candidate.spec.likelihood.discrete
+        refit, again = _revised(sample, Plan(spec, candidate.factors if warm else 0), executor)
+        if again.score < revision.score - SLACK and type(again.likelihood) is not type(
+            spec.likelihood
+        ):
+            return candidate
+        candidate, revision = refit, again
+    if type(revision.likelihood) is not type(candidate.spec.likelihood):
+        return candidate
+    return candidate._replace(spec=replace(candidate.spec, likelihood=revision.likelihood))
+
+
+def _revised(
+    sample: Sample, plan: Plan, executor: Executor | None = None
+) -> tuple[Candidate, Revision]:
+    candidate = sample.fit(plan, executor)
+    return candidate, revise(sample, candidate.spec, candidate.factors)
+
+
+def _slack(cells: int) -> float:
+    return SLACK + CHANCE / max(cells, 1)
+
+
+def choose_rank(
+    sample: Sample, likelihood: Likelihood, ranks: Iterable[int] | None, executor: Executor
+) -> tuple[RankSelection, Candidate]:
+    """Score `ranks`, or else search for the best with as few fits as may be."""
+    problem, found = sample.problem, dict[int, Scored]()
+
+    def score(candidates: Iterable[int]) -> RankSelection:
+        new = sorted(set(candidates) - set(found), reverse=True)
+        executor.report("Choosing the rank", len(found), note=", ".join(map(str, new[::-1])))
+        plans = [Plan(problem.spec(rank, likelihood)) for rank in new]
+        found.update(zip(new, executor.map(_score, plans, sample), strict=True))
+        return _selection({rank: found[rank].scores for rank in sorted(found)}, sample)
+
+    if ranks is not None:
+        selection = score(ranks)
+        return selection, found[selection.best].candidate
+    least, limit = problem.least_rank, highest_rank(problem)
+    selection = score({least, min(max(FIRST_RANK, least), limit)})
+    # Double the rank while a fit has use for all its components. One poor fit does not end that.
+    while (top := max(found)) < limit and found[top].useful >= top and 2 * selection.best >= top:
+        selection = score([min(2 * top, limit)])
+    hint = found[top].useful
+    selection = score(rank for rank in (hint - 1, hint) if rank >= least)
+    # Close the gaps on both sides of the best, to a step that is small beside it.
+    while True:
+        best = selection.best
+        below = max((rank for rank in found if rank < best), default=best)
+        above = min((rank for rank in found if rank > best), default=best)
+        steps = {(below + best) // 2} if best - below > max(1, best // 8) else set()
+        if min(above, hint + 1) - best > max(1, best // 4):
+            steps.add((best + min(above, hint + 1)) // 2)
+        if not steps:
+            return selection, found[best].candidate
+        selection = score(steps)
+
+
+def highest_rank(problem: Problem) -> int:
+    # Past two thirds of the shorter side, a factorisation only restates the table.
+    return max(problem.least_rank, min(MOST_AUTO_RANK, 2 * min(problem.shape) // 3))
+
+
+def _selection(likelihoods: dict[int, np.ndarray], sample: Sample) -> RankSelection:
+    top = max(likelihoods.values(), key=np.sum)
+    count, shift = max(len(top), 1), sample.judge.to_data_units()
+    rows = [
+        (each.sum() / count + shift, np.sqrt(((each - top) ** 2).sum()) / count)
+        for each in likelihoods.values()
+    ]
+    scores = pd.DataFrame(rows, pd.Index(list(likelihoods), name="rank"), ["score", "std_error"])
+    good = scores["score"] >= scores["score"].max() - scores["std_error"] - _slack(count)
+    return RankSelection(int(good.idxmax()), scores)
+
+
+def _score(sample: Sample, plan: Plan) -> Scored:
+    candidate = sample.fit(plan)
+    cells, curvature = sample.judge.left_out(candidate.spec, candidate.factors)
+    useful = _directions_above_noise(sample, candidate, cells, curvature)
+    return Scored(candidate, candidate.spec.likelihood.log_likelihood(cells), useful)
+
+
+def _directions_above_noise(
+    sample: Sample, candidate: Candidate, cells: LeftOut, curvature: np.ndarray
+) -> int:
+    """How many of the fit's singular values pass the largest that noise alone would give."""
+    spec, (height, width) = candidate.spec, sample.problem.shape
+    rows = candidate.factors.rows[:, : spec.rank].astype(np.float64)
+    rows -= spec.intercept * rows.mean(0)
+    counts = cells.column_sums(np.ones(len(curvature)))
+    weights = (cells.column_sums(curvature) + curvature.mean()) / (counts + 1)
+    columns = candidate.factors.columns[:, : spec.rank] * np.sqrt(weights)[:, None]
+    squares = np.linalg.eigvals(rows.T @ rows @ (columns.T @ columns)).real
+    density = sample.problem.cells / (height * width)
+    return max(1, int((squares * density > (height**0.5 + width**0.5) ** 2 / 2).sum()))

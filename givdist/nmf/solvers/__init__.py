@@ -1,0 +1,1 @@
+"""The solvers. Each is given a `Spec`, and knows nothing of any one likelihood."""

@@ -1,0 +1,308 @@
+"""One pass of the default solver. The steps are numbered as in docs/method.md."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from givdist.data.scaling import EXACT
+from givdist.data.tiles import Tile, TiledBlock
+from givdist.kernels.factors import factor_moments
+from givdist.kernels.solves import newton_steps, second_moments, triangle
+from givdist.likelihoods.base import Terms
+from givdist.likelihoods.tails import SET_ASIDE, tempered
+from givdist.nmf.posterior import variance_terms
+from givdist.nmf.priors import Prior
+from givdist.nmf.spec import Spec
+from givdist.nmf.state import ColumnState, Side
+from givdist.runtime.sweeps import Rows, Sums
+
+# The covariance of columns that have not been fitted yet, as a share of their mean square.
+STARTING_SPREAD = 1e-4
+# The curvature that holds a pinned factor in place.
+PIN = 1e20
+# How many times each of these rows counts, in a bootstrap.
+RowWeights = Callable[[np.ndarray], np.ndarray]
+
+
+class Columns(NamedTuple):
+    """A strip's columns, at the point where this pass evaluates them."""
+
+    spec: Spec
+    first: int
+    side: Side
+    # The plain result of the last step, and the `log det H` of that step.
+    plain: np.ndarray
+    log_det: np.ndarray
+    precision: np.ndarray
+    leverage: np.ndarray
+    weighted_factors: np.ndarray
+    weighted_moments: np.ndarray
+
+
+class RowSums(NamedTuple):
+    curvature: np.ndarray
+    gradient: np.ndarray
+    # Minus the logs of the cells' weights under heavy tails, and how much the cells say.
+    set_aside: np.ndarray
+    cells: np.ndarray
+    # How many times the row counts. Only the first strip gives it, so that strips add up.
+    times: np.ndarray
+
+
+class ColumnSums(NamedTuple):
+    curvature: np.ndarray
+    gradient: np.ndarray
+    squares: np.ndarray
+    information: np.ndarray
+    # One number: the part of the misfit that is not in the squares.
+    rest: np.ndarray
+
+
+class RowTotals(NamedTuple):
+    moments: np.ndarray
+    divergence: float
+    # How many rows may hold an outlier.
+    suspect: int
+
+
+class ColumnReport(NamedTuple):
+    misfit: float
+    # By column: the expected squared error, its part from the factors, and the information.
+    squares: np.ndarray
+    unknown: np.ndarray
+    information: np.ndarray
+    # Of the columns as evaluated.
+    divergence: float
+    # Of the columns after their step.
+    moments: np.ndarray
+
+
+class Step(NamedTuple):
+    side: Side
+    log_det: np.ndarray
+    prior_weight: np.ndarray
+
+
+def extrapolate(state: ColumnState, spec: Spec, prior: Prior | None, momentum: float) -> np.ndarray:
+    """The columns' factors, taken that far past their last step, or short of it if negative."""
+    if not momentum or state.previous is None or prior is None:
+        return state.factors
+    lower = prior.lower(state.factors, spec.column_bounds).astype(state.factors.dtype)
+    return spec.pin(np.maximum(state.factors + momentum * (state.factors - state.previous), lower))
+
+
+@dataclass(frozen=True)
+class NewtonSweep:
+    spec: Spec
+    precision: np.ndarray
+    leverage: np.ndarray | None
+    row_prior: Prior
+    column_prior: Prior | None = None
+    momentum: float = 0.0
+    # The share of the factors' covariance that is counted.
+    covariance_scale: float = 1.0
+    moves_rows: bool = True
+    row_weights: RowWeights | None = None
+
+    @property
+    def row_width(self) -> int:
+        return self.spec.width
+
+    @property
+    def column_width(self) -> int:
+        return ColumnState.size(self.spec) if self.column_prior else 0
+
+    def prepare(self, column_state: np.ndarray, first_column: int) -> Columns:
+        strip, dtype = slice(first_column, first_column + len(column_state)), column_state.dtype
+        spec = self.spec if len(column_state) == len(self.precision) else self.spec[strip]
+        state = ColumnState.of(column_state, spec)
+        factors = extrapolate(state, spec, self.column_prior, self.momentum)
+        covariance, log_det, variance = (
+            state.covariance,
+            state.log_det,
+            STARTING_SPREAD / spec.width,
+        )
+        if covariance.shape[1] < spec.covariance_size:
+            diagonal = variance * np.equal(*triangle(spec.width))
+            covariance = np.tile(diagonal.astype(dtype), (len(factors), 1))
+        if log_det is None:
+            log_det = np.full(len(factors), -spec.width * np.log(variance))
+        precision = self.precision[strip]
+        weight = precision.astype(dtype)[:, None]
+        return Columns(
+            spec,
+            first_column,
+            Side(factors, covariance),
+            state.factors,
+            log_det,
+            precision,
+            0 * precision if self.leverage is None else self.leverage[strip],
+            weight * factors,
+            weight * self._second_moments(factors, covariance),
+        )
+
+    def row_sums(self, tile: Tile, row_state: np.ndarray, columns: Columns) -> tuple[Sums, Sums]:
+        factors = np.ascontiguousarray(row_state[:, : self.spec.width])
+        terms, logs, _ = linearise(tile, factors, columns)  # 1
+        return self._row_sums(tile, terms, logs, columns), ()  # 2
+
+    def _row_sums(self, tile: Tile, terms: Terms, logs: Any, columns: Columns) -> Sums:
+        curvature = tile.row_sums(terms.curvature, columns.weighted_moments)
+        gradient = tile.row_sums(terms.slope, columns.weighted_factors)
+        set_aside = np.zeros(len(gradient), gradient.dtype) if logs is None else tile.by_row(logs)
+        times = self._times(tile) * (columns.first == 0)
+        return RowSums(curvature, gradient, set_aside, tile.observed, times)
+
+    def update_rows(self, sums: Sums, row_state: np.ndarray) -> Rows:
+        spec, own = self.spec, RowSums(*sums[: len(RowSums._fields)])
+        start = np.ascontiguousarray(row_state[:, : spec.width])
+        step = self._row_step(own, start)  # 3
+        side = step.side if self.moves_rows else Side(start, step.side.covariance)
+        times, divergence = own.times * (own.cells > 0), 0.0
+        if spec.has_prior:
+            divergence = times @ self.row_prior.divergence(*side, step.log_det, step.prior_weight)
+        suspect = np.count_nonzero(own.set_aside > -np.log(SET_ASIDE))
+        moments = factor_moments(*side, (times * step.prior_weight).astype(float), spec.rank)
+        return Rows(*side, RowTotals(moments, divergence, int(suspect)))
+
+    def _row_step(self, sums: RowSums, factors: np.ndarray) -> Step:
+        # If all of a row's cells are far out, it is the row that is unusual. So its prior gives
+        # way as its cells do, and an episode is found and not set aside.
+        trust = np.exp(-sums.set_aside / sums.cells.clip(1)) if sums.set_aside.any() else None
+        known = (sums.curvature, sums.gradient, factors)
+        return self._step(*known, self.spec.row_bounds, self.row_prior, sums.cells > 0, trust)
+
+    def column_sums(self, block: TiledBlock, columns: Columns) -> list[np.ndarray]:
+        dtype, width = columns.side.factors.dtype, len(columns.precision)
+        rest = sum(tile.constant for tile in block.tiles)
+        if not self._is_weighted:
+            rest += block.exact_counts @ columns.spec.likelihood.constants(columns.precision)
+        curvature = np.zeros(columns.weighted_moments.shape, dtype)
+        gradient = np.zeros(columns.side.factors.shape, dtype)
+        return list(
+            ColumnSums(curvature, gradient, np.zeros(width), np.zeros(width), np.array([rest]))
+        )
+
+    def add_column_sums(
+        self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: Columns
+    ) -> None:
+        curvature, gradient, squares, information, rest = sums
+        times = self._times(tile) if self.row_weights else None
+        terms, _, misfit = linearise(tile, rows.state, columns, times)  # 4
+        tile.add_column_sums(curvature, terms.curvature, self._second_moments(*rows[:2]))
+        tile.add_column_sums(gradient, terms.slope, rows.state)
+        tile.add_squares(squares, terms.residuals, information, terms.information)
+        if terms.information is None:
+            information += len(rows.state)
+        rest += misfit
+
+    def update_columns(self, sums: Sums, columns: Columns) -> tuple[np.ndarray, ColumnReport]:
+        assert self.column_prior is not None
+        spec, own, side, prior = columns.spec, ColumnSums(*sums), columns.side, self.column_prior
+        # Σ w F, the squared error that comes of not knowing the factors.
+        unknown = 0 * own.squares
+        if spec.propagates:
+            unknown = np.einsum("jp,jp->j", own.curvature, variance_terms(side)).clip(0)
+        squares, seen, dtype = own.squares + unknown, own.information > 0, side.factors.dtype
+        curvature, gradient = ((columns.precision[:, None] * s).astype(dtype) for s in own[:2])
+        step = self._step(
+            curvature, gradient, side.factors, spec.column_bounds, prior, seen, None, spec.pinned
+        )
+        spec.pin(step.side.factors)
+        divergence = seen @ prior.divergence(*side, columns.log_det, 1.0) if spec.has_prior else 0
+        report = ColumnReport(
+            float(own.rest[0] + columns.precision @ squares / 2),
+            squares,
+            unknown,
+            own.information,
+            float(divergence),
+            factor_moments(*step.side, seen.astype(float), spec.width),
+        )
+        return ColumnState(*step.side, columns.plain, step.log_det).packed(), report
+
+    @property
+    def _is_weighted(self) -> bool:
+        return self.row_weights is not None or self.spec.importance is not None
+
+    def _times(self, tile: Tile) -> np.ndarray:
+        if self.row_weights is None:
+            return np.ones(len(tile.observed))
+        return self.row_weights(tile.first_row + np.arange(len(tile.observed)))
+
+    def _second_moments(self, factors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+        none = np.empty((len(factors), 0), factors.dtype)
+        return second_moments(factors, covariance if self.spec.propagates else none)
+
+    def _step(
+        self,
+        curvature: np.ndarray,
+        gradient: np.ndarray,
+        factors: np.ndarray,
+        bounds: np.ndarray,
+        prior: Prior,
+        seen: np.ndarray,
+        trust: np.ndarray | None,
+        pinned: np.ndarray | None = None,
+    ) -> Step:
+        """`trust` multiplies the prior's weight. A factor that is not `seen` gets the prior."""
+        spec, size = self.spec, len(bounds)
+        pull = prior.pull(factors, gradient[:, :size], bounds, spec.has_prior)
+        weight, stiffness = pull.weight if trust is None else pull.weight * trust, pull.stiffness
+        if np.ndim(pull.slope):
+            gradient = (gradient + pull.slope).astype(gradient.dtype)
+        if pinned is not None:
+            stiffness = stiffness + np.pad(PIN * ~np.isnan(pinned), ((0, 0), (0, size - spec.rank)))
+        covariance = np.zeros((len(factors), spec.covariance_size), factors.dtype)
+        moved, log_det = newton_steps(
+            curvature,
+            gradient,
+            factors,
+            np.array(pull.lower),
+            np.array(prior.mean),
+            pull.precision,
+            weight.astype(float)[:, None],
+            stiffness,
+            8 * float(np.finfo(factors.dtype).eps),
+            covariance,
+        )
+        if pinned is not None:
+            log_det -= np.log(PIN) * (~np.isnan(pinned)).sum(1)
+        if self.covariance_scale < 1:
+            covariance *= self.covariance_scale
+            log_det -= size * np.log(self.covariance_scale)
+        if not seen.all():
+            moved[~seen, :size] = np.maximum(prior.mean, bounds)
+        return Step(Side(moved, covariance), log_det, weight)
+
+
+def linearise(
+    tile: Tile, rows: np.ndarray, columns: Columns, times: np.ndarray | None = None
+) -> tuple[Terms, np.ndarray | None, float]:
+    """The cells' terms with every weight applied; minus the logs of those of the heavy tails; and
+    the part of the misfit that is not in the squares."""
+    spec, fitted = columns.spec, tile.product(rows, columns.side.factors)
+    likelihood = spec.likelihood
+    terms = likelihood.linearise(tile, fitted, columns.precision, columns.leverage)
+    terms, logs = tempered(terms, tile, columns.precision, likelihood.tails)
+    if times is None and spec.importance is None:
+        rest = 0.0 if terms.excess is None else terms.excess.sum(dtype=np.float64)
+        return terms, logs, rest + (0 if logs is None else likelihood.tails / 2 * logs.sum())
+
+    weights = tile.by_cell(
+        np.ones(len(columns.precision)) if spec.importance is None else spec.importance
+    )
+    if times is not None:
+        weights *= np.repeat(times, np.diff(tile.starts))
+    rest = (weights * (tile.kinds == EXACT)) @ tile.by_cell(likelihood.constants(columns.precision))
+    if tile.intervals and terms.excess is not None:
+        rest += weights[tile.intervals.cells] @ terms.excess
+    if logs is not None:
+        rest += likelihood.tails / 2 * (weights @ logs)
+    information, slope, curvature = (
+        weights if own is None else weights * own
+        for own in (terms.information, terms.slope, terms.curvature)
+    )
+    residuals = terms.residuals * np.sqrt(weights)
+    return Terms(residuals, information, slope, curvature, None), logs, float(rest)
