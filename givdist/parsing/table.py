@@ -13,6 +13,7 @@ from givdist.parsing.reader import TableReader
 from givdist.parsing.sources import is_table
 from givdist.parsing.survey import names_dates
 from givdist.store.location import resolve
+from givdist.store.overlap import urls_read
 
 __all__ = ["is_table", "read_table"]
 
@@ -62,6 +63,9 @@ def read_table(
         data.encoding["source"] = resolve(source)
     elif not is_sparse(data) and index is None:
         _describe_frame_index(data.attrs["table"], source.index)
+    # So that no output replaces them. A table of limits by name leaves no path in the options.
+    if companions := urls_read(settings.given()):
+        data.encoding["companions"] = companions
     return data
 
 
