@@ -25,13 +25,12 @@ def urls_read(source: Any) -> list[str]:
     """
     if is_location(source):
         return [resolve(source)]
-    if isinstance(source, dict):
+    if type(source) is dict:  # not a subclass, such as one of SciPy's sparse arrays
         named = [resolve(v) for name in FILE_OPTIONS if is_location(v := source.get(name)) and v]
         return [url for url in named if is_remote(url) or os.path.isfile(url)]
     # By its attributes, so that the command line need not import xarray to refuse a mistake.
-    if isinstance(source, Mapping) and hasattr(source, "encoding") and hasattr(source, "attrs"):
-        table = source.attrs.get("table")
-        found = urls_read(table.get("options")) if isinstance(table, dict) else []
+    if isinstance(source, Mapping) and hasattr(source, "encoding"):
+        found = list(source.encoding.get("companions", ()))
         with suppress(InputError):  # another library may have opened what `resolve` refuses
             found += urls_read(source.encoding.get("source"))
         return found
