@@ -6,6 +6,7 @@ the data is read twice.
 """
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,6 +17,7 @@ from givdist.data.block import Block
 from givdist.data.tiles import TiledBlock
 from givdist.runtime.graph import Graph, add_up, part_of, usable
 from givdist.runtime.grid import Grid
+from givdist.runtime.read_ahead import IO_THREADS, read_ahead, runs
 from givdist.runtime.scratch import ScratchStore, assemble, put_part
 from givdist.runtime.sweeps import Rows, Sums, Sweep, sweep_rows
 
@@ -90,14 +92,9 @@ class TiledGrid:
         self, graph: Graph, sweep: Sweep, rows: Any, columns: Any, homes: Any
     ) -> Results:
         """With few sums, each task after the blocks' would cost more to schedule than to do."""
-        block, (strip,) = self._blocks(graph), self.grid.plan.strips
+        (strip,) = self.grid.plan.strips
         prepared = _prepare_columns(sweep, columns[strip], 0)
-        tasks = [
-            graph.add(
-                _whole_rows, sweep, block(i, 0), part_of(rows, band), prepared, homes[0], band
-            )
-            for i, band in enumerate(self.grid.plan.bands)
-        ]
+        tasks = self._whole_rows(graph, sweep, rows, prepared, homes[0])
         serial = self.grid.serial or (len(tasks) == 1 and not self.streamed)
         by_band, sums = zip(*self.executor.run(graph, tasks, serial), strict=True)
         if not sweep.column_width:
@@ -105,19 +102,15 @@ class TiledGrid:
         return by_band, [_update_columns(sweep, add_up(list(sums)), prepared, homes[1], strip)]
 
     def _in_tree(self, graph: Graph, sweep: Sweep, rows: Any, columns: Any, homes: Any) -> Results:
-        plan, recipe, block = self.grid.plan, graph.constant(sweep), self._blocks(graph)
+        plan, recipe = self.grid.plan, graph.constant(sweep)
         prepared = [self._prepared(graph, recipe, columns, strip) for strip in plan.strips]
-        updates: list[TaskRef] = []
-        partial: list[list[TaskRef]] = [[] for _ in prepared]
-        for i, band in enumerate(plan.bands):
-            state = part_of(rows, band)
-            if len(prepared) == 1:
-                done = graph.add(
-                    _whole_rows, recipe, block(i, 0), state, prepared[0], homes[0], band
-                )
-                partial[0].append(graph.item(done, 1))
-            else:
-                state = graph.add(usable, state)
+        if len(prepared) == 1:
+            bands = self._whole_rows(graph, recipe, rows, prepared[0], homes[0])
+            partial = [[graph.item(done, 1) for done in bands]]
+        else:
+            block, bands, partial = self._blocks(graph), [], [[] for _ in prepared]
+            for i, band in enumerate(plan.bands):
+                state = graph.add(usable, part_of(rows, band))
                 sums = [
                     graph.add(_row_half, recipe, block(i, j), state, strip)
                     for j, strip in enumerate(prepared)
@@ -127,13 +120,32 @@ class TiledGrid:
                 )
                 for j, strip in enumerate(prepared if sweep.column_width else ()):
                     partial[j].append(graph.add(_column_half, recipe, block(i, j), done, strip))
-            updates.append(graph.item(done, 0))
+                bands.append(done)
+        updates = [graph.item(done, 0) for done in bands]
         if sweep.column_width:
             for cut, own, parts in zip(plan.strips, prepared, partial, strict=True):
                 total = graph.reduce(add_up, parts)
                 updates.append(graph.add(_update_columns, recipe, total, own, homes[1], cut))
         results = self.executor.run(graph, updates)
-        return results[: len(plan.bands)], results[len(plan.bands) :]
+        return results[: len(bands)], results[len(bands) :]
+
+    def _whole_rows(
+        self, graph: Graph, sweep: Any, rows: Any, columns: Any, home: Any
+    ) -> list[TaskRef]:
+        """A task for each band, or for each run of bands if the tasks read them from a store."""
+        bands = list(enumerate(self.grid.plan.bands))
+        if not self.streamed or self.grid.block(0, 0).dependencies:
+            block = self._blocks(graph)
+            return [
+                graph.add(_whole_rows, sweep, block(i, 0), part_of(rows, band), columns, home, band)
+                for i, band in bands
+            ]
+        steps = tuple((self.grid.block(i, 0), part_of(rows, band), band) for i, band in bands)
+        prepare = graph.constant(self._prepare)
+        return [
+            graph.add(_run_of_bands, sweep, prepare, steps[run], columns, home)
+            for run in runs(len(steps), self.executor.resources().threads)
+        ]
 
     def _prepared(self, graph: Graph, recipe: TaskRef, columns: Any, strip: slice) -> Any:
         state = part_of(columns, strip)
@@ -186,6 +198,21 @@ def _whole_rows(
         if sweep.column_width:
             sweep.add_column_sums(sums, tile, rows, columns)
     return (put_part(home, band, moved), add_up(totals)), _in_float64(sums)
+
+
+def _run_of_bands(
+    sweep: Sweep, prepare: Callable[[Block], TiledBlock], steps: Any, columns: Any, home: Any
+) -> tuple[Any, Sums]:
+    """`_whole_rows` for each band in turn, with the reading and writing done alongside."""
+    writes: list[Any] = []
+    so_far: list[Any] = []
+    with ThreadPoolExecutor(IO_THREADS) as pool:
+        for block, state, band in read_ahead(steps, pool):
+            (moved, totals), sums = _whole_rows(sweep, prepare(block), state, columns, None, band)
+            writes.append(pool.submit(put_part, home, band, moved))
+            so_far = [add_up([*so_far, (totals, sums)])]
+    parts, (totals, sums) = [write.result() for write in writes], so_far[0]
+    return (None if home else np.concatenate(parts), totals), sums
 
 
 def _row_half(
