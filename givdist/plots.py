@@ -6,6 +6,7 @@ Each draws on the Matplotlib axes `ax`, or else in a new figure, and returns the
 from givdist.report.cell_map import cell_map
 from givdist.report.fit_plots import fit_by_column, fitted_against_observed
 from givdist.report.model_plots import component_profiles, convergence, rank_curve, row_scores
+from givdist.report.source_plots import source_profile, source_series, source_shares
 
 __all__ = [
     "cell_map",
@@ -15,4 +16,7 @@ __all__ = [
     "fitted_against_observed",
     "rank_curve",
     "row_scores",
+    "source_profile",
+    "source_series",
+    "source_shares",
 ]

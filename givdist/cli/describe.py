@@ -104,11 +104,15 @@ def _describe(
 
 
 def _printed(summary: Any) -> str:
-    from givdist.tables.text import as_lines, significant
+    from givdist.tables.text import as_lines, digits_for, significant
 
     shown = summary.iloc[:MOST_PRINTED].drop(columns="missing_information")
+    digits = list(map(digits_for, shown["estimate"], shown["upper"] - shown["lower"]))
     shown = shown.assign(
-        **{name: shown[name].map(significant) for name in ("estimate", "lower", "upper")},
+        **{
+            end: list(map(significant, shown[end], digits))
+            for end in ("estimate", "lower", "upper")
+        },
         measured=shown["measured"].map("{:.1%}".format),
         rests_on_model=shown["rests_on_model"].map({True: "*", False: ""}),
     )

@@ -4,7 +4,18 @@ import sys
 
 import typer
 
-from givdist.cli import complete, convert, describe, export, fit, impute, inspect, jobs, report
+from givdist.cli import (
+    bootstrap,
+    complete,
+    convert,
+    describe,
+    export,
+    fit,
+    impute,
+    inspect,
+    jobs,
+    report,
+)
 from givdist.errors import GivdistError, command_line
 from givdist.version import __version__
 
@@ -39,6 +50,7 @@ for command in (
     complete.complete,
     impute.impute,
     describe.describe,
+    bootstrap.bootstrap,
     report.report,
     export.export,
     jobs.status,

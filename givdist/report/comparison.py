@@ -1,39 +1,32 @@
-"""A model's values beside the cells: those that it has seen, and some that are hidden from it."""
+"""A model's values beside the cells: as fitted, and as estimated with each cell left out."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from sklearn.base import clone
+import pandas as pd
 
-from givdist.kernels.hashing import uniform
-from givdist.nmf import inference
 from givdist.nmf.estimator import IntervalNMF
-from givdist.nmf.units import SAME_UNITS_WITHIN
-from givdist.report.sample import Cells, Sample
-from givdist.runtime.executor import Executor
+from givdist.report.sample import Observations, Sample
 from givdist.runtime.plan import cut
 
 LEVEL = 0.9
-HIDDEN_SHARE = 0.1
-LEAST_HIDDEN = 20
+LEAST_JUDGED = 20
 # Pooling lets a few outliers decide, so it is kept for columns with fewer cells than this.
 ENOUGH_FOR_A_COLUMN = 40
-# Not the seed of any fit, whose rank may have been chosen on the cells that its seed hides.
-_HIDING_SEED = 2**62
-_MOST_COMPLETED = 2**21
+# Columns can share an axis if their sizes are within this factor of the median column's.
+ONE_AXIS_WITHIN = 10
 
 
-class Spread:
+class ScaledCells:
     """Observed cells on the fitted scale, and how each column's vary."""
 
-    def __init__(self, model: IntervalNMF, cells: Cells) -> None:
-        scaling = model._model.scaling
-        self.log, self.width, self.column = scaling.log, len(model.columns_), cells.column
+    def __init__(self, model: IntervalNMF, cells: Observations) -> None:
+        self.log, self.width, self.column = model.scale == "log", len(model.columns_), cells.column
         self.exact, self._noise = cells.lo == cells.hi, model.precision_**-0.5
-        lo, self.hi = (self.on_scale(bound) for bound in (cells.lo, cells.hi))
-        floor = scaling.floor[cells.column]
-        self.lo = np.where(floor < self.hi, np.maximum(lo, floor), lo)
+        bounds = (cells.lo, cells.hi, model.floor_[cells.column])
+        lo, self.hi, self.floor = map(self.on_scale, bounds)
+        self.lo = np.where(self.floor < self.hi, np.maximum(lo, self.floor), lo)
         self.counts = np.bincount(self.column, minlength=self.width)
 
     def on_scale(self, values: np.ndarray) -> np.ndarray:
@@ -76,16 +69,16 @@ class Spread:
         size = self.centre if self.log else np.log(np.hypot(self.centre, self.deviation))
         size = size[self.counts > 0]
         distance = np.quantile(abs(size - np.median(size)), 0.95, method="higher")
-        return bool(distance > np.log(SAME_UNITS_WITHIN))
+        return bool(distance > np.log(ONE_AXIS_WITHIN))
 
 
 @dataclass(frozen=True)
 class Comparison:
     """The model's `values` for `cells`, on the fitted scale. `known` is what it learned from."""
 
-    cells: Spread
+    cells: ScaledCells
     values: np.ndarray
-    known: Spread
+    known: ScaledCells
 
     @cached_property
     def _squared_misses(self) -> list[np.ndarray]:
@@ -114,70 +107,45 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class Trial:
-    """How well hidden cells were estimated. Unless `refitted`, only their rows were placed anew."""
+class LeftOut:
+    """How well cells were estimated when each in turn was taken for a gap."""
 
     comparison: Comparison
-    # For each hidden exact cell, whether its range held it.
+    # For each exact cell, whether its range held it.
     covered: np.ndarray
-    refitted: bool
 
 
 def compare(model: IntervalNMF, sample: Sample) -> Comparison:
     """The fitted values of the cells, each of which helped to place its own row."""
     cells = sample.cells
-    rows, at = np.unique(cells.row, return_inverse=True)
-    if sample.was_fitted:
-        factors = np.asarray(model.row_factors_[rows])
-    else:
-        columns, executor = np.unique(cells.column), Executor()
-        part = model._model.without_rows().for_data(columns, cells.lo.dtype)
-        (factors,) = executor.compute(
-            inference.row_factors(part, cells.matrix(rows, columns), executor)
-        )
-    values = model.offset_[cells.column]
+    matrix, (row, _) = cells.matrix(model.columns_)
+    factors, values = np.asarray(model.transform(matrix)), model.offset_[cells.column]
     for run in cut(len(cells), 2**14):
         values[run] += np.einsum(
-            "nk,kn->n", factors[at[run]], model.components_[:, cells.column[run]]
+            "nk,kn->n", factors[row[run]], model.components_[:, cells.column[run]]
         )
-    spread = Spread(model, cells)
-    return Comparison(spread, np.maximum(values, model._model.scaling.floor[cells.column]), spread)
+    scaled = ScaledCells(model, cells)
+    return Comparison(scaled, np.maximum(values, scaled.floor), scaled)
 
 
-def try_on_hidden_cells(model: IntervalNMF, sample: Sample) -> Trial | None:
-    """Hide a share of the cells and estimate them. None if that leaves too few to judge by."""
-    cells = sample.cells
-    # By position, so that the repeats of a cell are hidden together.
-    hidden = uniform(_HIDING_SEED, cells.row, cells.column) < HIDDEN_SHARE
-    hidden &= np.isin(cells.column, cells.column[~hidden])
-    if hidden.sum() < LEAST_HIDDEN:
+def leave_cells_out(model: IntervalNMF, sample: Sample) -> LeftOut | None:
+    """None if there are too few cells to judge by."""
+    cells = sample.cells.in_few_rows()
+    if len(cells) < LEAST_JUDGED:
         return None
-    known, judged = cells[~hidden], model
-    if refitted := sample.is_whole and sample.was_fitted:
-        judged = clone(model).set_params(
-            n_components=model.n_components_,
-            init="auto" if model.init == "custom" else model.init,
-            checkpoint=None,
-            random_state=0,
-        )
-        judged.fit(known.matrix(np.unique(known.row), np.arange(len(model.columns_))))
-
-    # Estimates come as a dense matrix, so a sparse sample is judged on some of its rows.
-    rows, shown = np.unique(cells.row[hidden]), np.isin(cells.row, cells.row[hidden])
-    while len(rows) * len(columns := np.unique(cells.column[shown])) > _MOST_COMPLETED:
-        if len(rows) == 1:
-            break
-        rows = rows[::2]
-        shown = np.isin(cells.row, rows)
-    given, asked, executor = cells[shown & ~hidden], cells[shown & hidden], Executor()
-    part = judged._model.without_rows().for_data(columns, cells.lo.dtype)
-    lazy = inference.estimates(part, given.matrix(rows, columns), LEVEL, executor)
-    where = np.searchsorted(rows, asked.row), np.searchsorted(columns, asked.column)
-    value, lower, upper = (
-        array[where] for array in executor.compute(lazy["value"], lazy["lower"], lazy["upper"])
-    )
-    spread = Spread(model, asked)
+    matrix, where = cells.matrix(model.columns_)
+    estimates = model.leave_one_out(matrix, LEVEL)[["value", "lower", "upper"]].compute()
+    value, lower, upper = (array.values[where] for array in estimates.values())
+    scaled = ScaledCells(model, cells)
     # An estimate that underflowed to 0 has no logarithm.
-    value = np.nan_to_num(spread.on_scale(value), neginf=-745.0)
-    covered = ((lower <= asked.lo) & (asked.hi <= upper))[spread.exact]
-    return Trial(Comparison(spread, value, Spread(model, known)), covered, refitted)
+    value = np.nan_to_num(scaled.on_scale(value), neginf=-745.0)
+    covered = ((lower <= cells.lo) & (cells.hi <= upper))[scaled.exact]
+    return LeftOut(Comparison(scaled, value, ScaledCells(model, sample.cells)), covered)
+
+
+def scaled_residuals(model: IntervalNMF, sample: Sample) -> pd.DataFrame:
+    """Some rows' residuals over their uncertainties. The columns are positions in the model."""
+    cells = sample.cells.in_few_rows()
+    matrix, (_, column) = cells.matrix(model.columns_)
+    present, firsts = np.unique(column, return_index=True)
+    return pd.DataFrame(model.residuals(matrix).values[:, present], columns=cells.column[firsts])

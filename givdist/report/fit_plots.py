@@ -4,15 +4,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
-from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter
 
 from givdist.errors import InputError
 from givdist.nmf.estimator import IntervalNMF
-from givdist.parsing.options import suggest
 from givdist.report import drawing
-from givdist.report.comparison import Comparison, Trial, compare, try_on_hidden_cells
+from givdist.report.comparison import Comparison, LeftOut, compare, leave_cells_out
 from givdist.report.drawing import EXACT, INK, INTERVAL, prepared
-from givdist.report.fitted import checked
+from givdist.report.fitted import checked, column_title, find_column
 from givdist.report.model_plots import scatter
 from givdist.report.sample import draw_sample, evenly
 
@@ -29,17 +28,21 @@ def fitted_against_observed(
     An exact cell is a dot. An interval is a line, which crosses the diagonal if the fitted value
     is inside it, and runs to the edge if it is open. Columns in mixed units are standardised.
     """
-    names = checked(model).columns_
-    if column is not None and column not in names:
-        raise InputError(f"The model has no column {column!r}.{suggest(column, names)}")
-    comparison = compare(model, draw_sample(model, model.read(data)))
-    if column is None:
-        return draw_against_observed(comparison, ax)
-    wanted = np.isin(comparison.cells.column, names.get_indexer_for([column]))
+    at = None if column is None else find_column(checked(model), column)
+    comparison = compare(model, draw_sample(checked(model), model.read(data)))
+    return (
+        draw_against_observed(comparison, ax)
+        if at is None
+        else draw_column(model, comparison, at, ax)
+    )
+
+
+def draw_column(model: IntervalNMF, comparison: Comparison, column: int, ax: Axes | None) -> Axes:
+    wanted, title = comparison.cells.column == column, column_title(model, column)
     if not wanted.any():
-        raise InputError(f"The column {column!r} has no observed cell among those sampled.")
+        raise InputError(f"The column {title!r} has no observed cell among those sampled.")
     ax = draw_against_observed(comparison, ax, wanted)
-    ax.set_xlabel(f"Observed {drawing.short(column, 40)}", **drawing.AS_TEXT)
+    ax.set_xlabel(f"Observed {title}", **drawing.AS_TEXT)
     return ax
 
 
@@ -83,7 +86,8 @@ def draw_against_observed(
     ax.plot(ends, ends, color=INK, linewidth=0.8)
     units = ", in standard deviations of its column" if standardise else ""
     ax.set(xlim=ends, ylim=ends, xlabel=f"Observed{units}", ylabel="Fitted")
-    drawing.legend_above(ax)
+    if len(lines):
+        drawing.legend_above(ax)
     return ax
 
 
@@ -105,15 +109,15 @@ def fit_by_column(
     """The share of each column's variation that the model explains. Past 80 columns, a histogram.
 
     It is R², with no error for a fitted value inside its cell's interval. The bars are in-sample.
-    `hidden=True` adds the same for cells that are hidden from the model, which may take a fit.
+    `hidden=True` adds the same for each cell as the model estimates it without that cell.
     """
     sample = draw_sample(checked(model), model.read(data))
-    trial = try_on_hidden_cells(model, sample) if hidden else None
+    trial = leave_cells_out(model, sample) if hidden else None
     return draw_by_column(model, compare(model, sample), trial, ax)
 
 
 def draw_by_column(
-    model: IntervalNMF, comparison: Comparison, trial: Trial | None, ax: Axes | None
+    model: IntervalNMF, comparison: Comparison, trial: LeftOut | None, ax: Axes | None
 ) -> Axes:
     ax, columns = prepared(ax, drawing.WIDE), np.flatnonzero(comparison.cells.counts)
     seen = comparison.explained[columns].clip(0)
@@ -125,21 +129,22 @@ def draw_by_column(
     if len(columns) > drawing.MOST_NAMED:
         _histogram(ax, seen[~np.isnan(seen)], color=EXACT, rwidth=0.9, label="In-sample")
         if judged.any():
-            label = f"Hidden cells ({judged.sum():,} columns have enough)"
+            label = f"Cells left out ({judged.sum():,} columns have enough)"
             _histogram(ax, unseen[judged], histtype="step", color=INTERVAL, lw=2, label=label)
         ax.set(xlim=(0, 1), xlabel=share, ylabel="Share of columns")
-        ax.xaxis.set_major_formatter(PercentFormatter(1))
+        drawing.in_percent(ax.xaxis)
     else:
         places = np.arange(len(columns))
         ax.bar(places, np.nan_to_num(seen), 0.75, color=EXACT, label="In-sample")
         if judged.any():
             dots: dict[str, Any] = {"color": INTERVAL, "mec": "white", "clip_on": False}
-            ax.plot(places[judged], unseen[judged], "o", label="Hidden cells", **dots)
+            ax.plot(places[judged], unseen[judged], "o", label="Cells left out", **dots)
         ax.set(ylim=(0, 1), ylabel=share, axisbelow=True)
         ax.grid(axis="y", color=drawing.MISSING)
         drawing.name_bars(ax, model.columns_[columns])
-    ax.yaxis.set_major_formatter(PercentFormatter(1, 0))
-    drawing.legend_above(ax)
+    drawing.in_percent(ax.yaxis)
+    if judged.any():
+        drawing.legend_above(ax)
     return ax
 
 

@@ -11,7 +11,7 @@ from givdist.nmf.selection import RankSelection
 from givdist.report import drawing
 from givdist.report.drawing import EXACT, FAINT, HALF, INK, INTERVAL, prepared
 from givdist.report.fitted import checked
-from givdist.report.profiles import Profiles
+from givdist.report.profiles import Profiles, component_labels
 
 MOST_COMPONENTS = 12
 
@@ -29,8 +29,8 @@ def component_profiles(
     if not isinstance(most, int) or most < 1:
         raise InputError(f"most must be a whole number of 1 or more, not {most!r}.")
     profiles, count = Profiles.of(checked(model)), min(most, model.n_components_)
-    columns = profiles.telling_columns(count, drawing.MOST_NAMED)
-    heights, log = profiles.heights[:count, columns], model._model.scaling.log
+    columns = profiles.telling_columns(slice(count), drawing.MOST_NAMED)
+    heights, log = profiles.heights[:count, columns], model.scale == "log"
     top = (heights.max() or 1.0) if log else 1.0
     ax, places = prepared(ax, profiles_size(count)), np.arange(len(columns))
     drawing.name_bars(ax, model.columns_[columns])
@@ -53,7 +53,7 @@ def component_profiles(
     for number, own in enumerate(heights):
         ax.bar(places, 0.85 * own / top, 0.75, -number, color=colours(number % 10), linewidth=0)
         ax.axhline(-number, color=FAINT, linewidth=0.8)
-    ax.set_yticks(0.42 - np.arange(count), [str(number + 1) for number in range(count)])
+    ax.set_yticks(0.42 - np.arange(count), component_labels(model)[:count], **drawing.AS_TEXT)
     ax.set(ylim=(1 - count, 0.95), ylabel="Component")
     ax.tick_params(axis="y", length=0)
     ax.spines["left"].set_visible(False)

@@ -16,6 +16,13 @@ def significant(number: float, digits: int = 3) -> str:
     return f"{number:,.{max(0, digits - 1 - int(np.floor(np.log10(abs(rounded)))))}f}"
 
 
+def digits_for(estimate: float, width: float) -> int:
+    """Three significant digits, or as many as tell the ends of an interval that wide apart."""
+    if not 0 < width < abs(estimate) < np.inf:
+        return 3
+    return int(np.clip(1 + np.floor(np.log10(abs(estimate))) - np.floor(np.log10(width)), 3, 12))
+
+
 def short(label: object, most: int = 24) -> str:
     """A label on one line. A long one loses its middle, since names often differ at the end."""
     text = as_text(label)

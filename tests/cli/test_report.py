@@ -58,11 +58,13 @@ def test_the_table_is_optional_and_nothing_is_replaced_unasked(tmp_path):
     assert "made without the table" in (tmp_path / "a.html").read_text("utf-8")
 
 
-def test_an_imputer_is_refused_by_name(tmp_path):
+def test_an_imputer_has_a_page_too(tmp_path):
     PCAImputer().fit(read_table("lab.csv", index="site")).save("imputer.zarr")
     with pytest.raises(InputError, match="This is a PCAImputer, which has no components"):
-        givdist("report", "imputer.zarr", "-o", "a.html")
+        givdist("report", "imputer.zarr", "lab.csv", "-o", "a.html", "--bootstrap", 5)
     assert not (tmp_path / "a.html").exists()
+    givdist("report", "imputer.zarr", "lab.csv", "-o", "a.html")
+    assert "estimates 3 intervals, in 1 of 2 columns" in (tmp_path / "a.html").read_text("utf-8")
 
 
 def test_a_detached_report(tmp_path, scheduler, client):
@@ -75,8 +77,8 @@ def test_a_detached_report(tmp_path, scheduler, client):
 def test_a_real_file_becomes_a_table_and_a_report(real_table, tmp_path, name):
     path, (flags, scale, verdict) = real_table(name), REAL[name]
     givdist("fit", path, "-o", "real.zarr", "--rank", 4, "--scale", scale, *flags)
-    givdist("complete", "real.zarr", path, "-o", "filled.csv", *flags)
-    givdist("report", "real.zarr", path, "-o", "real.html", *flags)
+    givdist("complete", "real.zarr", path, "-o", "filled.csv")
+    givdist("report", "real.zarr", path, "-o", "real.html")
     page = (tmp_path / "real.html").read_text("utf-8")
-    assert page.count("<img") == 7
+    assert page.count('<figure id="profile-') == 4
     assert re.search(r"Estimates for gaps are [^.]*", page)[0].count(verdict)

@@ -1,4 +1,7 @@
-"""The tables that the tests of plots, pages and exports share."""
+"""The tables that the tests of plots, pages and exports share, and ways to read a page."""
+
+import html
+import re
 
 import numpy as np
 
@@ -26,3 +29,18 @@ def as_records(data):
     bounds = (data[name].values[row, column] for name in ("lo", "hi"))
     records = from_triplets(row, column, *bounds, shape=data["lo"].shape)
     return records.assign_coords(row=data["row"], column=data["column"])
+
+
+def figures(page):
+    found = re.findall(r"<dt>(.*?)</dt><dd>(?:over )?(\d+)", page)
+    return {name: int(number) for name, number in found}
+
+
+def plots(page):
+    return set(re.findall(r'<figure id="([\w-]+)"', page))
+
+
+def table(page, name):
+    """The rows under a table's header."""
+    rows = re.search(rf'<table id="{name}">(.*?)</table>', page, re.S)[1].split("<tr>")[2:]
+    return [re.findall("<td>(.*?)</td>", html.unescape(row).replace("\xa0", " ")) for row in rows]

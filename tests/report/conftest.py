@@ -1,8 +1,17 @@
 import pytest
 from matplotlib.figure import Figure
 
-from givdist import IntervalNMF
+from givdist import IntervalNMF, write_report
 from tests.report.cases import AWKWARD, lab_table
+
+
+@pytest.fixture
+def report(tmp_path):
+    def write(model, data=None, **parts):
+        write_report(model, tmp_path / "report.html", data, overwrite=True, **parts)
+        return (tmp_path / "report.html").read_text("utf-8")
+
+    return write
 
 
 @pytest.fixture

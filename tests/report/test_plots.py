@@ -117,7 +117,7 @@ def test_exact_cells_are_dots_and_intervals_are_lines(lab, same_lab, ax, scale):
     model = IntervalNMF(2, scale=scale).fit(lab)
     assert plots.fitted_against_observed(model, same_lab, "a", ax=ax) is ax
     lo, hi = lab["lo"].values[:, 0], lab["hi"].values[:, 0]
-    fitted = model.predict_cells(np.arange(200), 0)
+    fitted = model.inverse_transform(model.transform(lab))[:, 0]
     dots, lines = ax.collections[0].get_offsets(), np.array(ax.collections[1].get_segments())
     np.testing.assert_allclose(dots, np.column_stack([lo, fitted])[lo == hi], atol=1e-12)
     np.testing.assert_allclose(lines[:, 0, 1], fitted[lo < hi], atol=1e-12)
@@ -135,7 +135,7 @@ def test_mixed_units_are_standardised(lab, model, ax):
 
 def test_fit_by_column_is_r_squared(lab, model, same_lab, ax):
     assert plots.fit_by_column(model, same_lab, ax=ax) is ax
-    values, fitted = lab["lo"].values[:, 1:], model.inverse_transform(model.row_factors_)[:, 1:]
+    values, fitted = lab["lo"].values[:, 1:], model.inverse_transform(model.transform(lab))[:, 1:]
     expected = 1 - np.nanmean((values - fitted) ** 2, 0) / np.nanvar(values, 0)
     np.testing.assert_allclose(heights(ax)[0, 1:], expected)
 

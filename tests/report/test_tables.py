@@ -68,7 +68,7 @@ def test_one_refusal_stops_both_files(model, tmp_path, monkeypatch):
     rows = tmp_path / "rows.csv"
     with pytest.raises(InputError, match="which format"):
         export_factors(model, rows, tmp_path / "components.txt")
-    with pytest.raises(InputError, match="a file each"):
+    with pytest.raises(InputError, match="overlap"):
         export_factors(model, rows, rows)
     with pytest.raises(InputError, match="Name a file"):
         export_factors(model)

@@ -1,0 +1,105 @@
+"""`givdist bootstrap`."""
+
+from functools import partial
+from typing import Annotated, Any
+
+import typer
+
+from givdist.cli.loading import load
+from givdist.cli.settings import count_or_auto
+from givdist.cli.table_options import with_table_options
+from givdist.cli.work import Detach, Input, ModelPath, Overwrite, Scheduler, Seed, run
+
+Total = Annotated[
+    str | None, typer.Option(metavar="NAME", help="The column to apportion, such as the mass.")
+]
+MOST_PRINTED = 200
+
+
+@with_table_options
+def bootstrap(
+    model: ModelPath,
+    source: Input,
+    table: dict[str, Any],
+    output: Annotated[
+        str | None,
+        typer.Option("--output", "-o", metavar="OUTPUT", help="Also a .csv, .xlsx or .parquet."),
+    ] = None,
+    refits: Annotated[
+        int, typer.Option("--refits", "-n", min=1, metavar="N", help="How many times to refit.")
+    ] = 100,
+    level: Annotated[
+        float, typer.Option(metavar="SHARE", help="The share of refits that a range holds.")
+    ] = 0.9,
+    block: Annotated[
+        str, typer.Option(metavar="N|auto", help="How many consecutive rows are drawn together.")
+    ] = "auto",
+    seed: Seed = None,
+    overwrite: Overwrite = False,
+    scheduler: Scheduler = None,
+    detach: Detach = False,
+) -> None:
+    """Refit on resampled rows: how often each component comes back, and its shares' ranges.
+
+    Examples:
+
+    givdist bootstrap model.zarr air.csv
+
+    givdist bootstrap model.zarr air.csv --refits 500 -o ranges.xlsx
+    """
+    settings = {"n": refits, "level": level, "block": count_or_auto("--block", block)}
+    settings |= {"random_state": seed or 0}
+    from givdist.runtime.footprint import Footprint
+    from givdist.store.location import resolve
+    from givdist.tables.writing import check_frame_output
+
+    model, source, output = resolve(model), resolve(source), output and resolve(output)
+    if output:
+        check_frame_output(output)
+    footprint = Footprint([model, source, table], [output], overwrite=overwrite)
+    work = partial(_bootstrap, model, source, table, settings, output, overwrite)
+    run(work, f"bootstrap {model}", footprint, scheduler, detach)
+
+
+def _bootstrap(
+    model: str,
+    source: str,
+    table: dict[str, Any],
+    settings: dict[str, Any],
+    output: str | None,
+    overwrite: bool,
+) -> str:
+    import pandas as pd
+
+    import givdist
+    from givdist.report.fitted import checked
+    from givdist.report.sources import Apportionment
+    from givdist.store.overlap import check_overlap
+    from givdist.tables.text import as_lines
+    from givdist.tables.writing import write_frame
+
+    loaded = load(model, source, table)
+    check_overlap([loaded.data], [output] if output else [])
+    result = givdist.bootstrap(checked(loaded.model), loaded.data, **settings)
+    sources, shares = Apportionment(loaded.model, None, result), loaded.model.shares()
+    shown = [
+        (100 * each[:MOST_PRINTED]).map("{:.0f}".format)
+        for each in (shares, result.lower, result.upper)
+    ]
+    ranges = (shown[0] + " (" + shown[1] + "-" + shown[2] + ")").set_axis(sources.names, axis=1)
+    matched = pd.DataFrame(
+        {"matched": result.matched.map("{:.0%}".format).to_numpy()}, sources.names
+    )
+    lines = [
+        f"Each {sources.noun}'s share of each column in %, with its {result.level:.0%} range:",
+        as_lines(ranges.rename_axis(index=None, columns=None)),
+        f"{len(shares) - len(ranges):,} more columns are left out." * (len(shares) > len(ranges)),
+        f"\n{as_lines(matched)}\n\n{sources.stability()}",
+    ]
+    if output:
+        parts = {"share": shares, "lower": result.lower, "upper": result.upper}
+        long = pd.DataFrame({name: part.T.stack() for name, part in parts.items()})
+        long["matched"] = result.matched.to_numpy().repeat(len(shares))
+        write_frame(long.rename_axis(["component", "column"]), output, overwrite)
+        lines.append(f"Wrote {output}")
+    return loaded.told(*lines)
