@@ -12,7 +12,7 @@ def summary(data):
 
 
 @pytest.mark.parametrize(
-    ("cell", "applies"), [("<1", True), ("1", False), ("1-2", False), ("", False)]
+    ("cell", "applies"), [("<1", True), ("1", False), ("1-2", False), (">1", False), ("", False)]
 )
 def test_the_note_on_limits_needs_a_limit(cell, applies):
     table = pd.DataFrame({"a": ["2", "3", "5", cell], "b": [4, 7, 9, 1]})
