@@ -278,9 +278,8 @@ def _labels_of(data: xr.Dataset) -> tuple[dict[Any, Any], dict[str, Any]]:
 
 
 def _from_source(data: xr.Dataset, result: Any) -> Any:
-    """A result knows the file that it came from, so that it is never written over it."""
-    if "source" in data.encoding:
-        result.encoding["source"] = data.encoding["source"]
+    """A result knows the files that it came from, so that it is never written over them."""
+    result.encoding |= {k: v for k, v in data.encoding.items() if k in ("source", "companions")}
     return result
 
 

@@ -32,10 +32,13 @@ def factorisation_sections(
 ) -> list[Section]:
     model = sources.model
     sample = None if data is None else draw_sample(model, data)
-    comparison, trial = (sample and judge(model, sample) for judge in (compare, leave_cells_out))
-    estimates = findings.on_estimates(model, sample, comparison, trial)
+    comparison = compare(model, sample) if sample else None
     # For sources, the question is how stable they are. Estimates for gaps come later, if any.
     apportions = sources.noun == "source" and sample is not None
+    trial = None
+    if sample and not (apportions and sample.is_complete):
+        trial = leave_cells_out(model, sample)
+    estimates = findings.on_estimates(model, sample, comparison, trial)
     trust = [f"{sources.stability()} {findings.on_q(model)}".strip()] + estimates * (not apportions)
     lead = [Paragraph(findings.what_was_found(sources, comparison), "What was found.")]
     for at, text in enumerate(filter(None, trust)):
@@ -47,7 +50,6 @@ def factorisation_sections(
         sources.stability_section(),
     ]
     if data is not None and sample and comparison:
-        trial = None if apportions and sample.is_complete else trial
         fit = _fit(sources, sample, comparison, trial)
         fit += map(Paragraph, estimates * (apportions and not sample.is_complete))
         sections += [
@@ -134,13 +136,14 @@ def _total(sources: Apportionment, total: int, comparison: Comparison) -> Pictur
     return Picture.of("total", draw, HALF, f"Fitted against observed {name}", caption)
 
 
-def _draw_left_out(comparison: Comparison, ax: Axes) -> None:
+def _draw_left_out(comparison: Comparison, ax: Axes) -> Axes:
     fit_plots.draw_against_observed(comparison, ax).set_ylabel("Estimated when left out")
+    return ax
 
 
 def _fitting_plots(sources: Apportionment) -> list[Picture]:
     model: IntervalNMF = sources.model
-    plots = {}
+    plots: dict[str, tuple[Any, str, str]] = {}
     if findings.has_rank_curve(model):
         caption = "Higher is better. The choice is the smallest that scores about as well as any."
         plots["ranks"] = (model_plots.rank_curve, f"The number of {sources.noun}s", caption)

@@ -35,7 +35,8 @@ def what_was_found(sources: Apportionment, comparison: Comparison | None) -> str
         f"with {counted(model.n_components_, sources.noun)}{chosen}.",
         sources.largest(),
     ]
-    if comparison and (overall := comparison.overall) is not None:
+    # With uncertainties, Q judges the fit: R² would count the cells that are all noise.
+    if comparison and model.q_ is None and (overall := comparison.overall) is not None:
         sentences.append(
             f"The fit explains {percent(overall)} of the variation in a typical column, in the "
             "cells that it was given."

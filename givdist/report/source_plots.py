@@ -63,8 +63,8 @@ def draw_profile(
         places, shares, "o", color=INTERVAL, ms=5, mec=INK, mew=0.4, clip_on=False, zorder=3
     )
     if bootstrap is not None:
-        ends = (end.to_numpy()[columns, number] for end in (bootstrap.lower, bootstrap.upper))
-        beside.vlines(places, *ends, INK, linewidth=1.2)
+        low, high = (end.to_numpy()[columns, number] for end in (bootstrap.lower, bootstrap.upper))
+        beside.vlines(places, low, high, INK, linewidth=1.2)
     beside.set_ylim(0, 1)
     beside.set_ylabel("Share of the column", color=drawing.DARK_INTERVAL)
     drawing.in_percent(beside.yaxis)
@@ -87,7 +87,7 @@ def source_shares(
         ax.annotate(
             f"{share:.1%}", (tip, place), (5, 0), textcoords="offset points", va="center", size=9
         )
-    names = [source_name(model, profiles, number, at) for number in places]
+    names = [source_name(model, profiles, number, at) for number in range(len(shares))]
     ax.set_yticks(places, names, **drawing.AS_TEXT)
     ax.tick_params(axis="y", length=0)
     ax.set(xlim=(0, 1.1 * tips.max() or 1), ylim=(len(shares) - 0.4, -0.6))
@@ -157,9 +157,9 @@ def draw_residuals(model: IntervalNMF, residuals: Any, ax: Axes | None) -> Axes:
     places = np.arange(len(spread))
     ax.axhspan(-3, 3, color=MISSING, linewidth=0, zorder=0)
     ax.axhline(0, color=drawing.FAINT, linewidth=0.8, zorder=0.5)
-    ax.vlines(places, spread[0.01], spread[0.99], EXACT, linewidth=1)
-    ax.bar(places, spread[0.75] - spread[0.25], 0.6, spread[0.25], color=EXACT)
-    ax.plot(places, spread[0.5], "_", color="white", ms=8)
+    ax.vlines(places, spread[0.01], spread[0.99], EXACT, linewidth=1, zorder=1)
+    ax.bar(places, spread[0.75] - spread[0.25], 0.6, spread[0.25], color=PALE, zorder=2)
+    ax.plot(places, spread[0.5], "_", color=INK, ms=8)
     reach = max(4, 1.05 * abs(spread.to_numpy()).max(initial=0))
     ax.set(ylim=(-reach, reach), ylabel="Residual over its uncertainty")
     if reach > 15:  # one wild column would flatten the rest

@@ -12,7 +12,8 @@ from pandas.tseries.api import guess_datetime_format
 
 from givdist.report.drawing import MISSING
 
-# A pause is cut short if it is over this share of the whole span, and this many usual steps.
+# A pause is over this share of the whole span, and this many usual steps. They are cut short if
+# they would take most of the axis.
 PAUSE_SHARE, PAUSE_STEPS = 0.1, 20
 TICKS = 10
 
@@ -59,6 +60,7 @@ class Timeline:
         steps = np.diff(days)
         step = float(np.median(steps[steps > 0]))
         pauses = steps > max(PAUSE_SHARE * np.ptp(days), PAUSE_STEPS * step)
+        pauses &= steps[pauses].sum() > steps[~pauses].sum()
         steps[pauses] = max(0.03 * steps[~pauses].sum(), 4 * step)
         places = days[0] + np.cumsum([0, *steps])
         return cls(order, days, places, step, np.flatnonzero([True, *pauses]))
