@@ -6,6 +6,9 @@ from givdist.data.block import Block
 from givdist.data.estimates import Estimates
 from givdist.impute.limits import UnderLimits
 
+# In logs. Further over the median, `value` would lose more by relative error than it gained.
+MOST_SHIFT = 0.2
+
 
 def blend_estimates(
     found: list[Estimates], block: Block, shares: np.ndarray, under_limits: UnderLimits
@@ -35,20 +38,20 @@ def halfway_in_gaps(found: Estimates, block: Block, logged: np.ndarray) -> Estim
     """
     own, value = ~cells_where(block, block.mask) & logged, found["value"].copy()
     halfway = np.sqrt(value[own]) * np.sqrt(found["mean"][own])
-    value[own] = halfway.clip(value[own], found["upper"][own])
+    most = np.minimum(value[own].astype(float) * np.exp(MOST_SHIFT), found["upper"][own])
+    value[own] = halfway.clip(value[own], most)
     return found | {"value": value}
 
 
-def stretched(found: Estimates, block: Block, floor: np.ndarray, stretch: float) -> Estimates:
+def stretched(found: Estimates, block: Block, floor: np.ndarray, stretch: np.ndarray) -> Estimates:
     """Make the ranges under a limit reach lower: in proportion, if there is a floor."""
     under, lower = cells_where(block, is_under_limit(block)), found["lower"].copy()
-    value, end, least = (
-        np.broadcast_to(x, lower.shape)[under] for x in (found["value"], lower, floor)
-    )
+    cells = (found["value"], lower, floor, stretch)
+    value, end, least, factor = (np.broadcast_to(each, lower.shape)[under] for each in cells)
+    moved = np.where(np.isinf(least), value - factor * (value - end), end)
     over = np.isfinite(least) & (end > least)
-    moved = np.where(np.isinf(least), value - stretch * (value - end), end)
     height = (value - least)[over]
-    moved[over] = least[over] + height * ((end - least)[over] / height) ** stretch
+    moved[over] = least[over] + height * ((end - least)[over] / height) ** factor[over]
     lower[under] = np.minimum(moved, end)
     return found | {"lower": lower}
 

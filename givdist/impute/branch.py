@@ -7,6 +7,7 @@ import numpy as np
 
 from givdist.data.block import Block
 from givdist.impute.cells import RowBounds
+from givdist.impute.compressed import Compressed
 from givdist.impute.prediction import Normals
 from givdist.impute.scales import Scales
 from givdist.impute.screen import Screen
@@ -14,7 +15,7 @@ from givdist.impute.screen import Screen
 
 @dataclass(frozen=True)
 class Branch:
-    """`predictor` works on the `columns` that vary, and then on the categories' indicators.
+    """`predictor` works on the `columns` that vary, any `compressed` copies, and the indicators.
 
     The other columns are taken at their means. `highest` is about the largest value seen in each.
     """
@@ -25,31 +26,31 @@ class Branch:
     screen: Screen | None = None
     posterior: Any = None
     highest: np.ndarray | None = None
+    compressed: Compressed | None = None
+
+    def numbers(self, block: Block) -> RowBounds:
+        """The `columns` of whole rows in the order of the fit, in working units."""
+        lo, hi = self.scales.to_working(block)
+        return RowBounds(lo[:, self.columns], hi[:, self.columns], np.zeros(len(lo), int))
 
     def cells(self, block: Block, indicators: np.ndarray) -> RowBounds:
-        """Whole rows in the order of the fit, as the predictor takes them."""
-        lo, hi = self.scales.to_working(block)
+        """The rows as the predictor takes them, with a gap in the place of each outlier."""
+        own = self.numbers(block)
+        if self.screen:
+            own = own.without(self.screen.severity(own) > 1)
+        if self.compressed:
+            indicators = np.hstack([self.compressed.copies(own), indicators])
         gaps = np.isnan(indicators)
         return RowBounds.of(
-            np.hstack([lo[:, self.columns], np.where(gaps, -np.inf, indicators)]),
-            np.hstack([hi[:, self.columns], np.where(gaps, np.inf, indicators)]),
+            np.hstack([own.lo, np.where(gaps, -np.inf, indicators)]),
+            np.hstack([own.hi, np.where(gaps, np.inf, indicators)]),
         )
 
-    def numbers(self, cells: RowBounds) -> RowBounds:
-        count = len(self.columns)
-        return RowBounds(cells.lo[:, :count], cells.hi[:, :count], cells.keys)
-
-    def severity(self, cells: RowBounds) -> np.ndarray:
-        """Over 1 for an outlier."""
-        severity = np.zeros(cells.lo.shape)
-        if self.screen:
-            severity[:, : len(self.columns)] = self.screen.severity(self.numbers(cells))
-        return severity
-
-    def believed(self, block: Block, indicators: np.ndarray) -> RowBounds:
-        """The `cells`, with a gap in the place of each outlier."""
-        cells = self.cells(block, indicators)
-        return cells.without(self.severity(cells) > 1) if self.screen else cells
+    def variables(self, owners: np.ndarray) -> np.ndarray:
+        """For each of the predictor's columns, the variable that it stands for."""
+        count, parents = len(self.columns), self.compressed.parents if self.compressed else []
+        categories = count + np.unique(owners, return_inverse=True)[1]
+        return np.concatenate([np.arange(count), parents, categories]).astype(int)
 
     def restrained(self, mean: np.ndarray, linear: np.ndarray) -> np.ndarray:
         """A log's `mean` may pass the largest value seen only as far as the `linear` estimate.

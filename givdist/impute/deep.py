@@ -18,9 +18,9 @@ from givdist.runtime.graph import usable
 
 # Each cell is looked up among coarse bins, which rows share, and fine ones, which tell apart values
 # such as two departure times.
-COARSE_BINS, MOST_BINS, ROWS_PER_BIN = 16, 512, 200
+COARSE_BINS, MOST_BINS, ROWS_PER_BIN = 16, 512, 100
 # The bins of all the columns together. More would make each step of training slow.
-MOST_ENTRIES = 4096
+MOST_ENTRIES = 8192
 # The covariance is that of a Student t with this many degrees of freedom.
 FREEDOM, REWEIGHINGS = 8, 5
 # The network changes the log of a standard deviation by no more than this.

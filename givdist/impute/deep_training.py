@@ -27,16 +27,16 @@ from givdist.runtime.plan import Cost, cut
 # A further shard comes with each doubling past the first number of cells, and holds the second.
 LEAST_SHARD_CELLS, MOST_SHARD_CELLS = 2**20, 2**21
 MOST_SHARDS, MOST_PASSES = 8, 64
-BATCH, ROUND_STEPS, WARMING_STEPS = 512, 200, 30
+BATCH, ROUND_STEPS, WARMING_STEPS = 1024, 100, 20
 # Rows visited, for each variable up to a point, and for the root of the number of rows.
 VISITS, MOST_VARIABLES = 650, 16
 # One variable of a row is hidden, and each other with this probability.
-ALSO_HIDDEN = 0.07
+ALSO_HIDDEN = 0.15
 # Adam's step for the embeddings and the last layer, and Muon's for the hidden layers.
-ADAM_RATE, MUON_RATE, EMBEDDING_DECAY = 0.004, 0.015, 0.3
+ADAM_RATE, MUON_RATE, EMBEDDING_DECAY = 0.01, 0.045, 0.1
 # In standard deviations. A larger miss pulls no harder.
 LARGEST_PULL = 30.0
-PULL_POWER, SCHULZ_STEPS, UNITS = 0.5, 4, (128, 256)
+PULL_POWER, SCHULZ_STEPS, UNITS = 0.5, 3, (128, 256)
 
 
 @dataclass(frozen=True)
@@ -137,7 +137,7 @@ def _deal(job: _Job, block: Block, codes: np.ndarray, number: int) -> list[np.nd
     )
     values = np.empty((len(picked), len(job.encoder.mean)), np.float32)
     for part, batch in job.model.batches(block.take_rows(picked)):
-        cells = job.branch.believed(batch, job.model.categories.to_working(codes[picked[part]]))
+        cells = job.branch.cells(batch, job.model.categories.to_working(codes[picked[part]]))
         drawn = cells.exact_rows().values
         if len(some := np.flatnonzero(cells.intervals.any(1))):
             joint = job.branch.posterior.centre()

@@ -71,7 +71,7 @@ def _branch(model: ImputerModel) -> Branch:
 
 
 def _width(model: ImputerModel) -> int:
-    return len(_branch(model).columns) + len(model.categories.owners)
+    return len(_branch(model).variables(model.categories.owners))
 
 
 def _seed(*parts: int) -> int:
@@ -85,7 +85,7 @@ def _packed_state(model: ImputerModel, block: Block, codes: np.ndarray) -> np.nd
 
 def _state(model: ImputerModel, block: Block, codes: np.ndarray) -> _State:
     branch = _branch(model)
-    cells = branch.believed(block, model.categories.to_working(codes))
+    cells = branch.cells(block, model.categories.to_working(codes))
     rows, count = cells.exact_rows(), len(branch.columns)
     joint_mean, joint_variance = branch.posterior.centre().moments(cells)
     mean, variance = joint_mean.copy(), joint_variance.copy()
@@ -148,7 +148,7 @@ def _draw_levels(
 ) -> tuple[RowBounds, np.ndarray]:
     """The cells and the codes with each category drawn in turn, given those before it."""
     cells, codes = RowBounds(state.lo.copy(), state.hi.copy(), positions), codes.copy()
-    each, first = model.categories.each, len(_branch(model).columns)
+    each, first = model.categories.each, _width(model) - len(model.categories.owners)
     excesses = np.hsplit(state.excess, np.cumsum([len(own.levels) for own in each]))
     for n, own in enumerate(each):
         columns = first + np.flatnonzero(model.categories.owners == n)

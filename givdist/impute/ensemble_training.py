@@ -32,8 +32,6 @@ CASES_PER_WEIGHT, UNITS = 8, (2, 8)
 POOLED_WEIGHT = 100
 # Draws a blend toward equal shares.
 BLEND_RIDGE = 0.03
-# Cells that their rows give away, as metres do feet, would shrink the ranges of all the others.
-LEAST_WIDENING = 0.85
 
 
 @dataclass(frozen=True)
@@ -101,7 +99,7 @@ def train_ensemble(
         {"hidden_units": units, "n_iter": 1},
     )
     fitted = calibrated(
-        method, facts, rows, (mean, variance), hiding.like_real_gaps(rows), LEAST_WIDENING
+        method, facts, rows, (mean, variance), hiding.like_real_gaps(rows), flexible=True
     )
     return replace(fitted, posterior=posterior), rows
 

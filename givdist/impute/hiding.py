@@ -14,32 +14,34 @@ TURNS = 16
 # Past this width, no one column gives another away, and the pairs would take too much room.
 WIDEST_PAIRED = 256
 LEAST_GAPS = 3
+# The share of its variance that a column must explain of another to give it away.
+TWINS = 0.98
 
 
 @dataclass(frozen=True)
 class Hiding:
     """Columns of one `variable`, as a category's indicators are, are always hidden together.
 
-    `companions[j, k]` says that `k` is usually a gap where `j` is, as metres are with feet.
+    `companions[j, k]` says that `k` gives `j` away and is a gap where it is, as metres do feet.
     """
 
     variable: np.ndarray
     companions: np.ndarray | None
 
     @classmethod
-    def of(cls, cells: RowBounds, owners: np.ndarray) -> Self:
-        """`owners` numbers the categories of the last columns."""
-        numbers = cells.lo.shape[1] - len(owners)
-        variable = np.append(
-            np.arange(numbers), numbers + np.unique(owners, return_inverse=True)[1]
-        )
+    def of(cls, cells: RowBounds, variable: np.ndarray) -> Self:
         if len(variable) > WIDEST_PAIRED:
             return cls(variable, None)
         gaps, unknown = cells.gaps.astype(float), cells.lo < cells.hi
         among_unknown = unknown.T @ gaps / unknown.sum(0).clip(1)[:, None]
         among_known = ~unknown.T @ gaps / (~unknown).sum(0).clip(1)[:, None]
         companions = (among_unknown - among_known > 0.5) & (unknown.T @ gaps >= LEAST_GAPS)
+        values, exact = cells.exact_rows().values, (~unknown).astype(float)
+        squares = values.T**2 @ exact
+        companions &= (values.T @ values) ** 2 > TWINS * squares * squares.T
         companions &= variable[:, None] != variable
+        # A twin's compressed copy must go with it.
+        companions = companions @ (variable[:, None] == variable)
         return cls(variable, companions.astype(np.float32) if companions.any() else None)
 
     def with_companions(self, wanted: np.ndarray, some_rows: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from givdist.impute.blending import MOST_SHIFT
 from givdist.impute.branch import Branch
 from givdist.impute.cells import RowBounds
 from givdist.impute.model import ImputerModel
@@ -49,7 +50,8 @@ class LeftOut:
 
     def value(self, halfway: bool) -> np.ndarray:
         own = self.scales
-        return own.to_data(self.mean + halfway * own.logged * own.scale * self.std**2 / 4)
+        shift = np.minimum((own.scale * own.logged * self.std) ** 2 / 4, MOST_SHIFT)
+        return own.to_data(self.mean + halfway * shift / own.scale)
 
     def log_likelihood(self) -> np.ndarray:
         """In the data's units, so that branches can be compared."""
@@ -92,7 +94,11 @@ def choose_shares(branches: list[LeftOut]) -> np.ndarray:
     pooled = (loss @ counts / max(counts.sum(), 1))[:, None]
     loss = (counts * loss + POOLED_WEIGHT * pooled) / (counts + POOLED_WEIGHT)
     trust = np.minimum((counts + POOLED_WEIGHT) / 2, MOST_TRUSTED)
-    return SHARES @ special.softmax(-trust * loss / 2, axis=0)
+    shares = SHARES @ special.softmax(-trust * loss / 2, axis=0)
+    # A column of brackets has no errors to go by, but it has a likelihood.
+    gain = np.nansum(last.log_likelihood() - first.log_likelihood(), 0)
+    bracketed = (counts == 0) & ((first.lo < first.hi).sum(0) >= POOLED_WEIGHT)
+    return np.where(bracketed, special.expit(gain / 2), shares)
 
 
 def scores(model: ImputerModel, branches: list[LeftOut], codes: np.ndarray) -> pd.DataFrame:

@@ -5,7 +5,7 @@ what that hid. The outcome sets the blend of the scales under a limit, and the r
 """
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -20,7 +20,7 @@ HIDDEN_SHARES = (0.3, 0.8)
 # Real concentrations are nearer to log-normal than to normal, but reach lower than either fit
 # expects. That belief counts as this many tested columns.
 USUAL_SHARE, USUAL_STRETCH, USUAL_WEIGHT = 0.7, 1.5, 2
-MOST_STRETCH = 4.0
+MOST_STRETCH, FEW_DETECTIONS = 4.0, 3
 # The 5% point of a normal under a limit is 1.64 to 2 of its standard deviations below its mean.
 LOWER_REACH = 1.8
 
@@ -30,7 +30,14 @@ class UnderLimits:
     """The log branch's `share` under a limit, and the `stretch` of a range's lower side."""
 
     share: float = 1.0
-    stretch: float = 1.0
+    stretch: Any = 1.0
+
+    def by_column(self, detections: np.ndarray) -> Self:
+        """With a stretch for each column.
+
+        A spread that rests on a few detections is more often much too small than much too large.
+        """
+        return type(self)(self.share, self.stretch * (1 + FEW_DETECTIONS / (detections + 1)))
 
     @classmethod
     def tested(

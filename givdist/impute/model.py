@@ -109,7 +109,7 @@ class ImputerModel:
         ]
         indicators = self.categories.to_working(codes[some])
         for branch in self.branches if len(some) else ():
-            cells = branch.believed(block.take_rows(some), indicators)
+            cells = branch.cells(block.take_rows(some), indicators)
             means = predict_cells(branch.predictor, cells)[1][0]
             for n, own in enumerate(self.categories.probabilities(means)):
                 found[n][some] += own * (codes[some][:, [n]] < 0) / len(self.branches)
@@ -145,7 +145,7 @@ def predict_block(model: ImputerModel, block: Block, codes: np.ndarray) -> np.nd
     for part, batch in model.batches(block):
         indicators, linear = model.categories.to_working(codes[part]), np.zeros(batch.shape)
         for n, branch in enumerate(model.branches):
-            found = predict_cells(branch.predictor, branch.believed(batch, indicators))[1]
+            found = predict_cells(branch.predictor, branch.cells(batch, indicators))[1]
             mean, std = branch.in_all_columns(found)
             if model.scale == "auto":
                 mean = branch.restrained(mean, linear)
@@ -166,10 +166,10 @@ def estimate_block(
     if model.scale == "auto":
         found[-1] = halfway_in_gaps(found[-1], block, model.branches[-1].scales.logged[columns])
     blended = blend_estimates(found, block, model.shares[columns], model.under_limits)
-    if model.under_limits.stretch == 1:
+    if np.ndim(model.under_limits.stretch) == 0:
         return blended
     floor = model.branches[0].scales[columns].ends[0]
-    return stretched(blended, block, floor, model.under_limits.stretch)
+    return stretched(blended, block, floor, model.under_limits.stretch[columns])
 
 
 def _probabilities_block(model: ImputerModel, block: Block, codes: np.ndarray) -> np.ndarray:

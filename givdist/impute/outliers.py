@@ -39,10 +39,11 @@ def block_outliers(model: ImputerModel, block: Block, codes: np.ndarray) -> pd.D
     """The verdict on a cell is that of the branch with the larger share in its column."""
     leading, found = np.rint(model.shares * (len(model.branches) - 1)), []
     for part, batch in model.batches(block.check()):
-        indicators, severity = model.categories.to_working(codes[part]), np.zeros(batch.shape)
+        severity = np.zeros(batch.shape)
         for n, branch in enumerate(model.branches):
-            own = branch.severity(branch.cells(batch, indicators))[:, : len(branch.columns)]
-            severity[:, branch.columns] += own * (leading[branch.columns] == n)
+            if branch.screen:
+                own = branch.screen.severity(branch.numbers(batch))
+                severity[:, branch.columns] += own * (leading[branch.columns] == n)
         at, columns = np.nonzero(severity[:, model.positions] > 1)
         found.append((part.start + at, columns, severity[at, model.positions[columns]]))
     rows, columns, severity = map(np.concatenate, zip(*found, strict=True))

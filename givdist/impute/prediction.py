@@ -15,6 +15,10 @@ LEAST_VARIANCE = 1e-18
 CALIBRATED_LEVEL = 0.9
 # In calibrating a column, the other columns together count as this many of its cells.
 POOLED_WEIGHT = 40
+# Cells that their rows give away, as metres do feet, must not shrink the ranges of all the others.
+LEAST_WIDENING = 0.85
+SLOPE_STD = 0.5
+POWERS = (1.0, 0.85, 0.7, 0.55, 0.4)
 
 # The mean and the variance of each cell.
 Normals = tuple[np.ndarray, np.ndarray]
@@ -49,14 +53,23 @@ class Marginal:
 
 @dataclass(frozen=True)
 class Calibrated:
-    """A method, with each column's standard deviations multiplied by its `widening`."""
+    """A method, with each column's standard deviations multiplied by its `widening`.
+
+    They are first raised to a `power`, which is under 1 if they differ more than the errors do.
+    Each column's means are multiplied by its `slope`, which is under 1 if they are partly noise.
+    """
 
     method: Any
     widening: np.ndarray
+    power: float = 1.0
+    slope: Any = 1.0
 
     def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
         mean, variance = self.method.predict(rows, wanted, withheld)
-        return mean, variance * self.widening**2
+        return mean * self.slope, self.variance(variance)
+
+    def variance(self, own: np.ndarray) -> np.ndarray:
+        return own.clip(0) ** self.power * self.widening**2
 
 
 @dataclass(frozen=True)
@@ -112,23 +125,45 @@ def calibrated(
     rows: RowValues,
     predicted: Normals,
     judged: np.ndarray,
-    least: float = 1e-3,
+    flexible: bool = False,
 ) -> Fitted:
     """The method, with 90% ranges that hold 90% of the `judged` cells.
 
-    Those must have been `predicted` without being seen. No range shrinks by more than `least`.
+    Those must have been `predicted` without being seen. A `flexible` method gives each row
+    variances of its own, which are tempered.
     """
-    factor = _widening(rows, predicted, judged, least)
     mean, variance = (np.where(judged, each, np.nan) for each in predicted)
-    return Fitted(Calibrated(method, factor), facts, (mean, variance * factor**2))
+    slope = _slopes(rows, mean) if flexible else 1.0
+    mean *= slope
+    misses, variance = np.abs(rows.drawn(0) - mean), variance.clip(LEAST_VARIANCE)
+    counts = judged.sum(0).clip(1)
+    typical = np.where(judged.any(0), np.nansum(variance, 0) / counts, 1)
+
+    def loss(power: float) -> float:
+        """That of a Laplace distribution, which a few large misses do not decide."""
+        std = (variance / typical) ** (power / 2)
+        return np.nansum(np.log(std)) + counts @ np.log(np.nansum(misses / std, 0) + 1e-300)
+
+    power = min(POWERS, key=loss) if flexible else 1.0
+    std = np.sqrt(typical * (variance / typical) ** power)
+    factor = _widening(misses / std, judged, LEAST_WIDENING if flexible else 1e-3)
+    own = Calibrated(method, factor * typical ** ((1 - power) / 2), power, slope)
+    return Fitted(own, facts, (mean, own.variance(variance)))
 
 
-def _widening(rows: RowValues, predicted: Normals, judged: np.ndarray, least: float) -> np.ndarray:
+def _slopes(rows: RowValues, mean: np.ndarray) -> np.ndarray:
+    """Those of the left-out cells on their predictions, up to 1."""
+    noise = np.nansum(rows.squared_errors(mean), 0) / (~np.isnan(mean)).sum(0).clip(1)
+    prior = noise / SLOPE_STD**2 + 1e-300
+    slopes = (np.nansum(mean * rows.values, 0) + prior) / (np.nansum(mean**2, 0) + prior)
+    return slopes.clip(0, 1)
+
+
+def _widening(scores: np.ndarray, judged: np.ndarray, least: float) -> np.ndarray:
     """By column, the factor on standard deviations."""
     if not judged.any():
         return np.ones(judged.shape[1])
-    misses = np.abs(rows.drawn(0) - predicted[0]) / np.sqrt(predicted[1].clip(LEAST_VARIANCE))
-    misses /= special.ndtri((1 + CALIBRATED_LEVEL) / 2)
+    misses = scores / special.ndtri((1 + CALIBRATED_LEVEL) / 2)
 
     def log_factor(some: np.ndarray) -> float:
         return np.log(max(np.quantile(some, CALIBRATED_LEVEL, method="weibull"), least))

@@ -9,6 +9,7 @@ import numpy as np
 from givdist.errors import StoreError
 from givdist.impute.branch import Branch
 from givdist.impute.categories import Categories, Category
+from givdist.impute.compressed import Compressed
 from givdist.impute.deep import Blend, DeepNetwork, Encoder, Weights
 from givdist.impute.ensemble import Ensemble, Member, Stages
 from givdist.impute.factors import FactorModel
@@ -29,6 +30,7 @@ PARTS: dict[str, type] = {
     "Calibrated": Calibrated,
     "Categories": Categories,
     "Category": Category,
+    "Compressed": Compressed,
     "DeepNetwork": DeepNetwork,
     "Encoder": Encoder,
     "FactorPosterior": FactorPosterior,

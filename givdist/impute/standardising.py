@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from givdist.data.bounds import Bounds
+from givdist.data.bounds import LEAST_CELLS, Bounds
 from givdist.data.scaling import Scaling
 from givdist.impute.cells import RowBounds
 from givdist.impute.sample import TrainingSample
@@ -23,6 +23,9 @@ EVIDENCE = 2.0
 # A long table has one branch, which takes logs where they gain this much a cell. That is the gain
 # of a log-normal whose middle 90% spans a factor of seven.
 STRONG_SKEW = 0.25
+# If this share of the columns have logs, all do. An element that is not skewed itself is still in
+# proportion to those that are, and its lowest values tell what lies under their limits.
+MOSTLY_LOGS = 0.75
 # A column may have logs with up to this share of zeros, which are then taken as low readings.
 MOST_ZEROS = 0.05
 # Columns are alike if this share have a mean and a spread within that factor of the typical spread.
@@ -58,12 +61,21 @@ def default_scales(
     tame = raw.without(wild)
     negative = ((tame.points < 0) | (tame.hi <= 0) & tame.intervals).any(0)
 
+    in_brackets = (tame.intervals.sum(0) >= LEAST_CELLS) & ~(tame.lo == tame.hi).any(0)
+    if floor == "auto":
+        bounds = _within_brackets(tame, in_brackets, bounds)
+
     def on(log: bool, ignored: np.ndarray) -> Standardised:
         lowest = np.where(~negative & (floor == "auto" and not log), 0, -np.inf)
         scales = Scales.of(
             replace(Scaling.of(sample.survey, log, None, 0.0, 1.0), floor=lowest).within(bounds)
         )
-        found = _by_likelihood(sample, scales, _cells(sample, scales).without(ignored))
+        cells = _cells(sample, scales).without(ignored)
+        # That a survey asks nobody under 18 is no reason to think that ages are skewed.
+        lowest = in_brackets & (cells.lo <= scales.floor) & (cells.hi < np.inf)
+        found = _by_likelihood(
+            sample, scales, replace(cells, lo=np.where(lowest, -np.inf, cells.lo))
+        )
         return replace(found, scales=_with_sigma(sample, found.scales))
 
     if scale != "auto" or floor is None:
@@ -83,12 +95,23 @@ def default_scales(
         gain[cells > 0] = gain[cells > 0].sum()
     open_ended = (np.isinf(tame.lo) != np.isinf(tame.hi)).any(0)
     alone = long and not open_ended.any()
-    logged = gain > (STRONG_SKEW * cells if alone else -EVIDENCE)
+    logged = gain > (STRONG_SKEW * cells if alone else np.where(in_brackets, EVIDENCE, -EVIDENCE))
+    measured = positive & logs.varies & ~in_brackets
+    if not alone and logged[measured].sum() >= MOSTLY_LOGS * measured.sum():
+        logged |= measured
     varies = np.where(logged, logs.varies, linear.varies)
-    both = Standardised(logs.scales.where(logged, linear.scales), varies, gain)
+    both = replace(linear, scales=logs.scales.where(logged, linear.scales), varies=varies)
     if alone:
         return [both]
     return [linear, both] if (logged & ((gain > EVIDENCE) | open_ended)).any() else [linear]
+
+
+def _within_brackets(cells: RowBounds, in_brackets: np.ndarray, bounds: Bounds) -> Bounds:
+    """A question that is answered in brackets allows nothing beyond the first and the last."""
+    seen = cells.intervals
+    hull = cells.lo.min(0, where=seen, initial=np.inf), cells.hi.max(0, where=seen, initial=-np.inf)
+    pairs = zip(bounds, hull, strict=True)
+    return Bounds(*(np.where(in_brackets & np.isinf(given), own, given) for given, own in pairs))
 
 
 def raw_cells(sample: TrainingSample) -> RowBounds:

@@ -14,6 +14,8 @@ from givdist.kernels.moments import HALF_LOG_TWO_PI, truncated_moments
 # In standard deviations. The derivatives for a narrower interval cancel, so it counts as exact.
 NARROWEST = 1e-3
 MARGINAL_STEPS = 12
+# Of the broad prior on a mean, in its column's standard deviations.
+MEAN_PRECISION = 0.1
 
 
 class IntervalTerms(NamedTuple):
@@ -60,29 +62,27 @@ def exact_and_wide(cells: RowBounds) -> tuple[np.ndarray, np.ndarray]:
 def fit_marginals(cells: RowBounds) -> tuple[np.ndarray, ...]:
     """Each column's mean, standard deviation and log-likelihood as a normal, and the exact cells.
 
-    The cells should be roughly standardised. That start counts as one more cell, which
-    settles a column whose intervals leave its spread open.
+    The cells should be roughly standardised. That spread counts as one more cell, which settles a
+    column whose intervals leave it open.
     """
-    (exact, wide), width, start = exact_and_wide(cells), cells.lo.shape[1], 1
+    (exact, wide), width = exact_and_wide(cells), cells.lo.shape[1]
     values, columns = np.where(exact, cells.lo, 0), np.nonzero(wide)[1]
-    count, total, squares = exact.sum(0) + start, values.sum(0), (values**2).sum(0) + start
+    count, total, squares = exact.sum(0), values.sum(0), (values**2).sum(0) + 1
+    # The mean uses up the extra cell, unless there is no other.
+    spare, located = count.clip(1), count + MEAN_PRECISION
     eta, tau = np.zeros(width), np.ones(width)
     for _ in range(MARGINAL_STEPS):
         terms = IntervalTerms.of(eta[columns], tau[columns], cells.lo[wide], cells.hi[wide])
         sums = IntervalTerms(*(np.bincount(columns, each, width) for each in terms))
-        by_eta = sums.eta - tau * total - eta * count
-        by_tau = sums.tau + count / tau - tau * squares - eta * total
-        ee, et = sums.eta_eta + count, sums.eta_tau + total
-        tt = sums.tau_tau + squares + count / tau**2
+        by_eta = sums.eta - tau * total - eta * located
+        by_tau = sums.tau + spare / tau - tau * squares - eta * total
+        ee, et = sums.eta_eta + located, sums.eta_tau + total
+        tt = sums.tau_tau + squares + spare / tau**2
         step = np.array([tt * by_eta - et * by_tau, ee * by_tau - et * by_eta]) / (ee * tt - et**2)
         eta, tau = np.array([eta, tau]) + step * step_share(tau, step[1])
-    misfit = tau**2 * squares + 2 * tau * eta * total + eta**2 * count
-    return (
-        -eta / tau,
-        1 / tau,
-        sums.log_mass + count * np.log(tau) - misfit / 2 - count * HALF_LOG_TWO_PI,
-        exact,
-    )
+    misfit = tau**2 * (squares - 1) + 2 * tau * eta * total + eta**2 * count
+    log_likelihood = sums.log_mass + count * (np.log(tau) - HALF_LOG_TWO_PI) - misfit / 2
+    return -eta / tau, 1 / tau, log_likelihood, exact
 
 
 def step_share(tau: np.ndarray, step: np.ndarray) -> np.ndarray:

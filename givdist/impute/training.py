@@ -13,10 +13,10 @@ from givdist.impute.blending import cells_where, is_under_limit
 from givdist.impute.branch import Branch
 from givdist.impute.categories import Categories
 from givdist.impute.cells import RowBounds, RowValues
+from givdist.impute.compressed import Compressed
 from givdist.impute.deep import Blend, Encoder
 from givdist.impute.deep_training import train_deep
 from givdist.impute.ensemble_training import (
-    LEAST_WIDENING,
     WIDEST_MIXTURES,
     Settings,
     choose_blend,
@@ -106,11 +106,14 @@ def train_default(
     branches, judged, numbers = [], [], []
     for branch in model.branches:
         if len(branch.columns):
-            screen = Screen.of(branch.numbers(branch.cells(sample.block, indicators)))
-            branch = replace(branch, screen=screen)
-        cells = branch.believed(sample.block, indicators)
+            own = branch.numbers(sample.block)
+            screen, spare = Screen.of(own), 0 if deep else room - len(categories.owners)
+            own = own.without(screen.severity(own) > 1)
+            compressed = Compressed.of(own, branch.scales[branch.columns], spare)
+            branch = replace(branch, screen=screen, compressed=compressed)
+        cells = branch.cells(sample.block, indicators)
         used = np.flatnonzero(~cells.gaps.all(1))
-        own, hiding = cells[used], Hiding.of(cells[used], categories.owners)
+        own, hiding = cells[used], Hiding.of(cells[used], branch.variables(categories.owners))
         if len(used) < 2 or not own.lo.size:
             fitted = _marginal(start_intervals(own, pool))
         else:
@@ -173,7 +176,7 @@ class _DeepJob:
         facts = fitted.facts | {"deep_units": network.weights.embeddings.shape[1]}
         predicted = blend.blended(fitted.left_out, (normals[0], normals[1]))
         return replace(
-            calibrated(blend, facts, rows, predicted, judged, LEAST_WIDENING),
+            calibrated(blend, facts, rows, predicted, judged, flexible=True),
             posterior=fitted.posterior,
         )
 
@@ -189,8 +192,9 @@ def _under_limits(
     for branch, own in zip(branches, cells, strict=True):
         at = np.searchsorted(branch.columns, columns)
         parts.append((branch.scales[columns], RowBounds(own.lo[:, at], own.hi[:, at], own.keys)))
-    under = cells_where(sample.block, is_under_limit(sample.block))[:, columns]
-    return UnderLimits.tested(parts, under, seed, pool)
+    under = cells_where(sample.block, is_under_limit(sample.block))
+    above = cells_where(sample.block, sample.block.mask) & ~under
+    return UnderLimits.tested(parts, under[:, columns], seed, pool).by_column(above.sum(0))
 
 
 def _untrained(found: Standardised) -> Branch:

@@ -1,0 +1,135 @@
+"""Tables with categories, yes/no columns and whole numbers."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import givdist
+from benchmarks import imputer, tables
+from givdist import InputError, NeuralImputer
+
+
+@pytest.fixture(scope="module")
+def truth():
+    rng = np.random.default_rng(0)
+    kind, size = rng.integers(3, size=240), rng.normal(size=240)
+    return pd.DataFrame(
+        {
+            "name": [f"n{n}" for n in range(240)],
+            "kind": np.array(["cat", "dog", "elk"])[kind],
+            "weight": 20 + 10 * kind + size,
+            "band": pd.cut(size, [-9, -0.5, 0.5, 9], labels=["low", "mid", "high"]),
+            "legs": pd.array(np.rint(50 + 8 * size + rng.normal(size=240)).astype(int)),
+            "tame": pd.array((kind < 2) ^ (rng.random(240) < 0.05)),
+            "stars": np.rint(3 + 1.5 * size).clip(1, 5),
+        },
+        np.arange(240) + 1000,
+    )
+
+
+@pytest.fixture(scope="module")
+def table(truth):
+    return truth.mask(np.random.default_rng(1).random(truth.shape) < 0.12)
+
+
+@pytest.fixture(scope="module")
+def model(table):
+    return NeuralImputer().fit(table)
+
+
+def test_fill_gives_the_table_back_whole_and_in_its_types(model, table, truth):
+    filled = model.fill(table)
+    pd.testing.assert_frame_equal(filled.mask(table.isna()), table)
+    pd.testing.assert_series_equal(filled["name"], table["name"])
+    assert filled.drop(columns="name").notna().all(axis=None)
+    assert filled["stars"].isin(range(1, 6)).all()
+    for name in ("kind", "band", "tame"):
+        assert (filled[name] == truth[name])[table[name].isna()].mean() > 0.8
+    assert model.transform(table).columns.tolist() == ["weight", "legs", "tame", "stars"]
+    assert list(model.categories_) == ["kind", "band"]
+    assert model.scores_.loc["kind", "explained"] > 0.7
+
+
+def test_a_file_is_filled_as_its_frame_is(table, tmp_path):
+    frame = table.drop(columns=["tame", "name"]).reset_index(drop=True)
+    frame.to_csv(tmp_path / "r.csv", index=False, na_rep="NA")
+    found, expected = (NeuralImputer().fit(x).fill(x) for x in (tmp_path / "r.csv", frame))
+    pd.testing.assert_frame_equal(found.astype(expected.dtypes), expected, check_column_type=False)
+
+
+@pytest.mark.parametrize(
+    ("name", "levels"),
+    [("band", ["low", "mid", "high"]), ("tame", [False, True]), ("stars", [1, 2, 3, 4, 5])],
+)
+def test_probabilities_are_by_row_and_level(model, table, name, levels):
+    found, known = model.probabilities(table, name), table[name].notna()
+    assert found.columns.tolist() == levels
+    assert found.index.equals(table.index)
+    assert (found >= 0).all(axis=None)
+    np.testing.assert_allclose(found.sum(axis=1), 1)
+    assert (found[known].max(axis=1) == 1).all()
+    assert (found[known].idxmax(axis=1) == table[name][known]).all()
+
+
+@pytest.mark.parametrize("name", ["name", "weight", "nothing"])
+def test_only_levels_have_probabilities(model, table, name):
+    with pytest.raises(InputError, match=name):
+        model.probabilities(table, name)
+
+
+def test_an_unseen_level_or_a_missing_text_column_is_a_gap(model, table):
+    new = table.head(6).assign(weight=np.nan)
+    expected = model.transform(new.drop(columns="kind"))
+    for kind in ("yak", None, np.nan):
+        pd.testing.assert_frame_equal(model.transform(new.assign(kind=kind)), expected)
+    assert (model.fill(new.assign(kind="yak"))["kind"] == "yak").all()
+    assert model.fill(new.assign(kind=np.nan))["kind"].isin(["cat", "dog", "elk"]).all()
+
+
+def test_yes_or_no_and_ratings_stay_on_their_scales(model, table):
+    done, draws = model.complete(table), model.draw(table, 5, 0)
+    for name, (least, most) in {"tame": (0, 1), "stars": (1, 5)}.items():
+        assert done["lower"].sel(column=name).min() >= least
+        assert done["upper"].sel(column=name).max() <= most
+        assert np.isin(draws.sel(column=name), range(least, most + 1)).all()
+
+
+def test_categories_are_drawn_together_with_the_numbers(model, table):
+    blank = table.assign(kind=None, weight=np.nan)
+    draws = model.draw(blank, 5, 0)
+    weights = pd.Series(draws.sel(column="weight").values.ravel())
+    by_kind = weights.groupby(draws["kind"].values.ravel())
+    np.testing.assert_allclose(by_kind.mean(), [20, 30, 40], atol=1.5)
+    np.testing.assert_allclose(by_kind.size() / len(weights), 1 / 3, atol=0.08)
+    known = table["band"].notna().values
+    assert (draws["band"].values[:, known] == table["band"][known].to_numpy()).all()
+
+
+def test_a_saved_model_keeps_its_categories(model, table, tmp_path):
+    model.save(tmp_path / "model.zarr")
+    loaded = givdist.load_model(tmp_path / "model.zarr")
+    pd.testing.assert_frame_equal(loaded.fill(table), model.fill(table))
+    pd.testing.assert_frame_equal(loaded.scores_, model.scores_)
+    assert loaded.draw(table, 2, 0).equals(model.draw(table, 2, 0))
+
+
+def test_ages_on_the_titanic_follow_the_class():
+    table = tables.r_table("carData/TitanicSurvival")
+    ages = NeuralImputer().fit_transform(table)["age"][table["age"].isna()]
+    np.testing.assert_allclose(ages.groupby(table["passengerClass"]).mean(), [39, 30, 25], atol=3)
+
+
+def test_a_mixed_table_is_filled_better_than_by_forests():
+    fills = {"ours": imputer.neural_fill, "forests": lambda x: tables.forests(x, 20, 2)}
+    errors = imputer.mixed_errors(tables.mixed_table("AER/CPS1985"), fills)
+    assert (errors["ours"] < 0.96 * errors["forests"]).all()
+
+
+def test_the_steak_survey_is_filled_with_answers_that_it_allows(real_table):
+    data = givdist.read_table(real_table("steak-survey.csv"), index="RespondentID", skip_rows=2)
+    filled = NeuralImputer().fit(data).fill(data)
+    assert filled.notna().all(axis=None)
+    for name in data.attrs["table"]["carried"]:
+        assert set(filled[name]) == set(data[name].values) - {""}
+    assert filled["Age"].between(18, 90).all()
+    assert (filled[["Age", "Household Income"]] % 1 == 0).all(axis=None)
