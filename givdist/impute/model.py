@@ -90,7 +90,7 @@ class ImputerModel:
         count, codes = 2 * len(self.branches), self.categories.codes(data)
         lazy = self.grid(data, pool, count)
         normals = lazy.map_rows(predict_block, self, count * data.sizes["column"], codes)
-        names = estimate_names(log=self.scale != "linear")
+        names = estimate_names(skewed=self.scale != "linear")
         return lazy.map_cells(estimate_block, (self.without_predictors(), level), names, normals)
 
     def probabilities(self, data: xr.Dataset, pool: Executor) -> list[np.ndarray]:

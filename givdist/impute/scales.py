@@ -77,7 +77,7 @@ class Scales:
 
     def estimates(self, block: Block, mean: np.ndarray, std: np.ndarray, level: float) -> Estimates:
         """As `estimate_cells`, and with a `mean` on either scale."""
-        out = {name: np.empty(block.shape, block.lo.dtype) for name in estimate_names(log=True)}
+        out = {name: np.empty(block.shape, block.lo.dtype) for name in estimate_names(skewed=True)}
         for columns, part, scaling in self._parts(block):
             if scaling.log:
                 # An interval that has no logarithm is taken at its top.
