@@ -89,7 +89,7 @@ def impute(
     source, floor = resolve(source), None if no_floor else "auto"
     output = None if output is None else resolve(output)
     footprint = Footprint([source, table], [output], overwrite=overwrite)
-    settings = {"scale": scale.value, "floor": floor, "random_state": seed}
+    settings: dict[str, Any] = {"scale": scale.value, "floor": floor, "random_state": seed}
     imputer = _imputer(method, count, parse_bounds(bounds), **settings)
     imputer.check_settings()
     rivals = {

@@ -48,9 +48,10 @@ class Branch:
 
     def variables(self, owners: np.ndarray) -> np.ndarray:
         """For each of the predictor's columns, the variable that it stands for."""
-        count, parents = len(self.columns), self.compressed.parents if self.compressed else []
+        count = len(self.columns)
+        parents = self.compressed.parents if self.compressed else np.zeros(0, int)
         categories = count + np.unique(owners, return_inverse=True)[1]
-        return np.concatenate([np.arange(count), parents, categories]).astype(int)
+        return np.concatenate([np.arange(count), parents, categories])
 
     def restrained(self, mean: np.ndarray, linear: np.ndarray) -> np.ndarray:
         """A log's `mean` may pass the largest value seen only as far as the `linear` estimate.

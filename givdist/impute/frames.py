@@ -91,7 +91,7 @@ def _is_like(table: Any, data: xr.Dataset) -> bool:
         isinstance(table, pd.DataFrame)
         and not is_sparse(data)
         and len(table) == data.sizes["row"]
-        and (_places(table, data.get_index("column")) >= 0).all()
+        and -1 not in _places(table, data.get_index("column"))
     )
 
 

@@ -84,7 +84,7 @@ def fit_mixtures(
 ) -> Mixtures:
     """They start from the rows as they are filled by `normal`, a mean and a covariance."""
     height, width = rows.values.shape
-    state, edges = (normal[0][None], normal[1][None], np.ones(1)), np.arange(2)
+    state, edges = (normal[0][None], normal[1][None], np.ones(1)), np.array([0, 1])
     filled = np.where(rows.known, rows.values, Mixtures.of(*state, edges).opinions(rows)[0][0])
     edges = np.cumsum([0, *sizes])
     means = np.vstack([filled[rng.choice(height, n, replace=n > height)] for n in sizes])

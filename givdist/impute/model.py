@@ -162,7 +162,8 @@ def estimate_block(
     normals = normals.reshape(len(normals), len(model.branches), 2, -1)[..., strip]
     columns, found = model.positions[strip], []
     for n, branch in enumerate(model.branches):
-        found.append(branch.scales[columns].estimates(block, *normals[:, n].swapaxes(0, 1), level))
+        mean, std = normals[:, n].swapaxes(0, 1)
+        found.append(branch.scales[columns].estimates(block, mean, std, level))
     if model.scale == "auto":
         found[-1] = halfway_in_gaps(found[-1], block, model.branches[-1].scales.logged[columns])
     blended = blend_estimates(found, block, model.shares[columns], model.under_limits)

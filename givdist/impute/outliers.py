@@ -42,8 +42,8 @@ def block_outliers(model: ImputerModel, block: Block, codes: np.ndarray) -> pd.D
         severity = np.zeros(batch.shape)
         for n, branch in enumerate(model.branches):
             if branch.screen:
-                own = branch.screen.severity(branch.numbers(batch))
-                severity[:, branch.columns] += own * (leading[branch.columns] == n)
+                verdict = branch.screen.severity(branch.numbers(batch))
+                severity[:, branch.columns] += verdict * (leading[branch.columns] == n)
         at, columns = np.nonzero(severity[:, model.positions] > 1)
         found.append((part.start + at, columns, severity[at, model.positions[columns]]))
     rows, columns, severity = map(np.concatenate, zip(*found, strict=True))

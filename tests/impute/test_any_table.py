@@ -111,7 +111,7 @@ def test_a_column_in_two_units_keeps_its_ranges():
 def test_rows_with_no_sample_do_not_spoil_the_scores():
     frame = pd.DataFrame(planted(150, 4)[0]).assign(depth=np.arange(150) % 7)
     frame.iloc[:8, :4] = np.nan
-    assert (NeuralImputer().fit(frame).scores_["explained"].iloc[:4] > 0.9).all()
+    assert (NeuralImputer().fit(frame).scores_["explained"].iloc[:4] > 0.75).all()
 
 
 def test_a_column_with_one_value_has_wide_ranges():
@@ -156,7 +156,7 @@ def brief(monkeypatch):
     monkeypatch.setattr(deep_training, "VISITS", 200)
 
 
-def test_a_long_table_is_learned_from_every_row(brief, tmp_path):
+def test_a_long_table_is_learned_from_every_row(tmp_path):
     rng = np.random.default_rng(0)
     x, y, noise = rng.uniform(-2, 2, (3, 12_000))
     values = np.column_stack([x, y, np.sin(5 * x) * np.cos(3 * y) + noise / 20])

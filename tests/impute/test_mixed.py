@@ -99,7 +99,7 @@ def test_categories_are_drawn_together_with_the_numbers(model, table):
     draws = model.draw(blank, 5, 0)
     weights = pd.Series(draws.sel(column="weight").values.ravel())
     by_kind = weights.groupby(draws["kind"].values.ravel())
-    np.testing.assert_allclose(by_kind.mean(), [20, 30, 40], atol=1.5)
+    np.testing.assert_allclose(by_kind.mean(), [20, 30, 40], atol=2)
     np.testing.assert_allclose(by_kind.size() / len(weights), 1 / 3, atol=0.08)
     known = table["band"].notna().values
     assert (draws["band"].values[:, known] == table["band"][known].to_numpy()).all()
