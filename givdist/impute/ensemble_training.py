@@ -12,7 +12,7 @@ from givdist.impute.ensemble import FOLDS, Ensemble, Member, Opinions, Stages, c
 from givdist.impute.factors import principal_axes
 from givdist.impute.hiding import Hiding
 from givdist.impute.lowrank import LowRank
-from givdist.impute.mixtures import Mixtures, fit_mixtures, mixture_sizes
+from givdist.impute.mixtures import COARSE, Mixtures, fit_mixtures, mixture_sizes
 from givdist.impute.network import Network, train
 from givdist.impute.posterior import FactorPosterior
 from givdist.impute.prediction import Fitted, Normals, calibrated
@@ -20,7 +20,7 @@ from givdist.impute.starts import start_intervals
 from givdist.runtime.executor import Executor
 
 # A full covariance is fitted up to this width, and given this many cells a column for each column.
-WIDEST_MIXTURES, LEAST_FOR_MIXTURES = 64, 1.5
+WIDEST_MIXTURES, LEAST_FOR_MIXTURES = 128, 2
 # With fewer than this many, a low-rank model gives its opinion too, if there are columns to pool.
 AMPLE_FOR_MIXTURES, NARROWEST_LOW_RANK = 8, 6
 # A network's inputs are the filled row, compressed to at most this many principal axes.
@@ -36,7 +36,7 @@ BLEND_RIDGE = 0.03
 
 @dataclass(frozen=True)
 class Settings:
-    """A `light` ensemble has coarse mixtures and no networks, since a deep network follows it."""
+    """A `light` ensemble has coarse mixtures and no networks, for a minor part."""
 
     units: int | None
     regularization: str
@@ -126,7 +126,7 @@ def _first_stages(
         return rows, stages, FactorPosterior(whole.factors, rows.known.sum(0))
     (chained,) = pool.map(_chains, [cells], (training, settings.seed), "Fitting a normal model")
     rows, normals = chained.rows, list(zip(chained.means, chained.covariances, strict=True))
-    all_sizes = [(1, 3, 12)] if settings.light else mixture_sizes(height, width)
+    all_sizes = [COARSE] if settings.light else mixture_sizes(height, width)
     tasks = [(f, training[f], sizes, normals[f]) for sizes in all_sizes for f in range(FOLDS)]
     sets = pool.map(_mixtures, tasks, (rows, settings.seed), stage)
     stages = [Mixtures.joined(sets[fold::FOLDS]) for fold in range(FOLDS)]

@@ -17,9 +17,11 @@ from givdist.kernels.moments import HALF_LOG_TWO_PI, truncated_moments
 
 SHARES = np.linspace(0, 1, 11)
 # A mean square of real errors rests on its few largest, so it is trusted as this many normal ones.
-MOST_TRUSTED = 100
+MOST_TRUSTED = 200
 # In standard deviations. A worse miss tells no more against a branch.
 WORST_MISS = 6.0
+# The same, in mean absolute errors.
+WORST_ERROR = 10.0
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,7 @@ class LeftOut:
         numbers = np.full((4, len(cells), len(branch.scales.scale)), np.nan)
         numbers[..., branch.columns] = np.array([cells.lo, cells.hi, *normals])[..., :count]
         numbers[:, np.isnan(numbers[2])] = np.nan
+        numbers[2] = branch.restrained(numbers[2], np.zeros(numbers[2].shape))
         return cls(branch.scales, *numbers, normals[0, :, count:])  # type: ignore[call-arg]
 
     def quantile(self, score: float) -> np.ndarray:
@@ -83,9 +86,13 @@ def choose_shares(branches: list[LeftOut]) -> np.ndarray:
         x[judged] for x in (first.scales.to_data(first.lo), first.value(True), last.value(True))
     )
     logged, losses = last.scales.logged[columns], []
+    unit = first.scales.scale[columns]
+    misses = np.bincount(columns, np.abs((one + other) / 2 - truth) / unit, len(counts))
+    # So that no one cell decides.
+    worst = WORST_ERROR * (misses / counts.clip(1))[columns]
     for share in SHARES:
         found = one + share * (other - one)
-        absolute = ((found - truth) / first.scales.scale[columns]).clip(-1e100, 1e100)
+        absolute = ((found - truth) / unit).clip(-worst, worst)
         ratio = np.divide(found, truth, out=np.ones_like(truth), where=logged & (truth > 0))
         errors = (absolute, np.where(logged, np.log(ratio.clip(0.01)), absolute))
         squares = [np.bincount(columns, error**2, len(counts)) for error in errors]
@@ -93,7 +100,7 @@ def choose_shares(branches: list[LeftOut]) -> np.ndarray:
     loss = np.array(losses) - np.min(losses, 0)
     pooled = (loss @ counts / max(counts.sum(), 1))[:, None]
     loss = (counts * loss + POOLED_WEIGHT * pooled) / (counts + POOLED_WEIGHT)
-    trust = np.minimum((counts + POOLED_WEIGHT) / 2, MOST_TRUSTED)
+    trust = min(counts.sum() / 2, MOST_TRUSTED)
     shares = SHARES @ special.softmax(-trust * loss / 2, axis=0)
     # A column of brackets has no errors to go by, but it has a likelihood.
     gain = np.nansum(last.log_likelihood() - first.log_likelihood(), 0)
@@ -114,6 +121,8 @@ def scores(model: ImputerModel, branches: list[LeftOut], codes: np.ndarray) -> p
         )
     )
     judged = (first.lo == first.hi) & (last.lo == last.hi)
+    # The few cells above a high limit are the ones that chance pushed up, and no fair test.
+    judged &= 2 * judged.sum(0) >= (first.lo <= first.hi).sum(0)
     truth = np.where(judged, first.scales.to_data(first.lo), np.nan)
     log_share = last.scales.logged * (shares if len(branches) > 1 else 1.0)
     value = np.where(judged, value, np.nan)

@@ -21,8 +21,10 @@ from givdist.impute.factors import (
 )
 from givdist.impute.prediction import Normals
 
-LEAST_RANK, MOST_RANK = 8, 40
-STARTS, SWEEPS, LAST_SWEEPS = 6, 3, 12
+LEAST_RANK, MOST_RANK = 8, 48
+MOST_STARTS, SWEEPS, LAST_SWEEPS = 8, 3, 10
+# Another start is worth it while the last one lowered the noise to this share or less.
+SETTLED = 0.8
 # The prior on a column's noise counts as this many of its cells.
 NOISE_WEIGHTS = (1.0, 50.0)
 
@@ -40,11 +42,16 @@ class LowRank:
         # The learned prior shrinks the components that few cells cannot support.
         least, filled = min(LEAST_RANK, min(rows.known.shape) // 3), rows.values
         rank = max(supported_components(rows.known, MOST_RANK), least)
-        for start in range(STARTS):
-            factors = next(pca_sweeps(replace(rows, values=filled), rank, 0))
-            stage = cls(improved(rows, factors, SWEEPS if start < STARTS - 1 else LAST_SWEEPS))
-            filled = np.where(rows.known, rows.values, stage.opinions(rows)[0][0])
-        return stage
+        noise = np.inf
+        for _ in range(MOST_STARTS):
+            factors = improved(
+                rows, next(pca_sweeps(replace(rows, values=filled), rank, 0)), SWEEPS
+            )
+            last, noise = noise, np.median(factors.noise)
+            if noise > SETTLED * last:
+                break
+            filled = np.where(rows.known, rows.values, cls(factors).opinions(rows)[0][0])
+        return cls(improved(rows, factors, LAST_SWEEPS))
 
     def opinions(self, rows: RowValues) -> Normals:
         mean, variance = self.factors.predict(rows, ~rows.known, withheld=False)

@@ -23,6 +23,10 @@ SWEEPS, ROW_VISITS = (14, 24), 24_000
 POOLED_ROWS = 2.0
 # Components start at rows, with half the table's covariance made this much rounder.
 ROUNDING = 0.3
+# One group of lanes.
+COARSE = (1, 3, 12)
+# Components, times rows, times the square of the width: about a second for each member.
+MOST_WORK = 5e8
 
 
 @dataclass(frozen=True)
@@ -71,12 +75,16 @@ class Mixtures:
 
 
 def mixture_sizes(height: int, width: int) -> list[tuple[int, ...]]:
-    """The components of each mixture, in two sets of whole groups of lanes, to be fitted apart.
+    """The components of each mixture, in sets of whole groups of lanes, to be fitted apart.
 
     Fine mixtures need many rows. A short table gains from more coarse ones instead.
     """
     first = (1, 3, 12, 48 if height >= 8 * width + 200 else 16)
-    return [first, (128,) if height >= 40 * width + 300 else (6, 26)]
+    second = (128,) if height >= 40 * width + 300 else (6, 26)
+    affordable = MOST_WORK / (height * width**2)
+    if sum(first + second) <= affordable:
+        return [first, second]
+    return [first if sum(first) <= affordable else COARSE]
 
 
 def fit_mixtures(
@@ -84,7 +92,8 @@ def fit_mixtures(
 ) -> Mixtures:
     """They start from the rows as they are filled by `normal`, a mean and a covariance."""
     height, width = rows.values.shape
-    state, edges = (normal[0][None], normal[1][None], np.ones(1)), np.array([0, 1])
+    state = (normal[0][None], normal[1][None], np.ones(1))
+    edges = np.arange(2)
     filled = np.where(rows.known, rows.values, Mixtures.of(*state, edges).opinions(rows)[0][0])
     edges = np.cumsum([0, *sizes])
     means = np.vstack([filled[rng.choice(height, n, replace=n > height)] for n in sizes])
@@ -97,20 +106,19 @@ def fit_mixtures(
     sweeps = np.clip(ROW_VISITS // height, *SWEEPS)
     # Small components are dropped by degrees, so that their rows can save their neighbours.
     for least_rows in np.linspace(0, 1.25 * LEAST_ROWS, sweeps).clip(1, LEAST_ROWS):
-        state = _improve(rows, *state, edges, least_rows)
+        state = _improve(rows, state, edges, least_rows)
     return Mixtures.of(*state, edges)
 
 
 def _improve(
     rows: RowValues,
-    means: np.ndarray,
-    covariances: np.ndarray,
-    counts: np.ndarray,
+    state: tuple[np.ndarray, np.ndarray, np.ndarray],
     edges: np.ndarray,
     least_rows: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """One sweep of EM."""
-    counts, sums = Mixtures.of(means, covariances, counts, edges).statistics(rows)
+    """One sweep of EM, on the means, covariances and counts."""
+    means = state[0]
+    counts, sums = Mixtures.of(*state, edges).statistics(rows)
     identity, weight = np.eye(means.shape[1]), sums[:, -1, -1:] + 1e-9
     step = sums[:, -1, :-1] / weight
     scatter = sums[:, :-1, :-1] - (weight * step)[:, :, None] * step[:, None, :]

@@ -225,6 +225,8 @@ class NeuralImputer(Imputer):
             return f"A network of {units} for each row, in {facts['n_iter']} sweeps"
         if "deep_units" in facts:
             return f"A network of two layers of {facts['deep_units']} units"
+        if "rank" in facts:
+            return f"A factorisation of rank {facts['rank']}"
         return f"Shared networks of {units}"
 
     def _most_rows(self, data: xr.Dataset) -> int:

@@ -153,8 +153,10 @@ def calibrated(
 
 def _slopes(rows: RowValues, mean: np.ndarray) -> np.ndarray:
     """Those of the left-out cells on their predictions, up to 1."""
-    noise = np.nansum(rows.squared_errors(mean), 0) / (~np.isnan(mean)).sum(0).clip(1)
-    prior = noise / SLOPE_STD**2 + 1e-300
+    judged, misfit = ~np.isnan(mean), np.nansum(rows.squared_errors(mean), 0) + 1e-100
+    # The better a column is predicted, the less of its prediction can be noise.
+    unexplained = (misfit / (np.sum(rows.values**2, 0, where=judged) + 1)).clip(1e-6, 1)
+    prior = misfit / judged.sum(0).clip(1) / (SLOPE_STD * unexplained) ** 2
     slopes = (np.nansum(mean * rows.values, 0) + prior) / (np.nansum(mean**2, 0) + prior)
     return slopes.clip(0, 1)
 

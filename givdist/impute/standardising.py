@@ -53,9 +53,17 @@ def plain_scales(
 
 
 def default_scales(
-    sample: TrainingSample, scale: str, floor: str | None, bounds: Bounds, long: bool
+    sample: TrainingSample,
+    scale: str,
+    floor: str | None,
+    bounds: Bounds,
+    long: bool,
+    one_scale: bool = False,
 ) -> list[Standardised]:
-    """The scales of each branch of the default method. No wild cell has a say in them."""
+    """The scales of each branch of the default method. No wild cell has a say in them.
+
+    With `one_scale`, a branch has logs in all its columns or in none.
+    """
     raw = raw_cells(sample)
     wild = far_from_the_rest(raw.points)
     tame = raw.without(wild)
@@ -99,6 +107,8 @@ def default_scales(
     measured = positive & logs.varies & ~in_brackets
     if not alone and logged[measured].sum() >= MOSTLY_LOGS * measured.sum():
         logged |= measured
+    if one_scale:
+        logged[:] = sample.survey.has_logs and logged[linear.varies].mean() >= MOSTLY_LOGS
     varies = np.where(logged, logs.varies, linear.varies)
     both = replace(linear, scales=logs.scales.where(logged, linear.scales), varies=varies)
     if alone:
@@ -159,7 +169,7 @@ def _by_likelihood(sample: TrainingSample, scales: Scales, cells: RowBounds) -> 
         # By medians, since one column that is nearly all censored may have any spread.
         centre, within = np.median(offset[varies]), np.median(scale[varies])
         spread = np.hypot(within, 1.5 * np.median(np.abs(offset[varies] - centre)))
-        offset, scale, varies = 0 * offset + centre, 0 * scale + spread, counts > 0
+        offset, scale, varies = 0 * offset + centre, 0 * scale + spread, scales.observed
     return Standardised(replace(scales, offset=offset, scale=scale), varies, log_likelihood, alike)
 
 

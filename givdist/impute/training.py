@@ -14,25 +14,22 @@ from givdist.impute.branch import Branch
 from givdist.impute.categories import Categories
 from givdist.impute.cells import RowBounds, RowValues
 from givdist.impute.compressed import Compressed
-from givdist.impute.deep import Blend, Encoder
-from givdist.impute.deep_training import train_deep
 from givdist.impute.ensemble_training import (
     WIDEST_MIXTURES,
     Settings,
-    choose_blend,
     train_ensemble,
 )
+from givdist.impute.every_row import EveryRow
 from givdist.impute.hiding import Hiding
 from givdist.impute.judging import LeftOut, choose_shares, likeliest, scores
 from givdist.impute.limits import UnderLimits
 from givdist.impute.model import ImputerModel
 from givdist.impute.posterior import NormalSamples
-from givdist.impute.prediction import Fitted, Marginal, calibrated
+from givdist.impute.prediction import Fitted, Marginal
 from givdist.impute.sample import TrainingSample, most_sample_rows
 from givdist.impute.screen import Screen
 from givdist.impute.standardising import Standardised, default_scales, plain_scales
 from givdist.impute.starts import start_intervals
-from givdist.kernels.hashing import uniform
 from givdist.runtime.executor import Executor
 
 # The ensemble alone learns from a table of up to this many rows. Beside a deep network, it needs
@@ -40,9 +37,9 @@ from givdist.runtime.executor import Executor
 SHORT_ROWS, SAMPLE_ROWS = 8_000, 3_000
 # The deep network solves for each row's gaps, at a cost that grows with their cube.
 WIDEST_DEEP, MOST_DEEP_GAPS = 256, 64
-# It leaves out this share of the rows, up to a number, and speaks only for columns with many cells.
-HELD_OUT_SHARE, MOST_HELD_OUT, LEAST_DEEP_CELLS = 0.03, 2_000, 2_000
-DEEP_RIDGE = 0.003
+# Categories bring a table up to this width before they give up their rarer levels.
+USUAL_WIDTH = 64
+LARGE_CELLS = 50_000
 
 Trainer = Callable[[RowBounds, RowValues, Executor], Fitted]
 
@@ -97,88 +94,59 @@ def train_default(
 ) -> Trained:
     width = data.sizes["column"]
     deep = _is_long(data) and width - sample.survey.cells / sample.height <= MOST_DEEP_GAPS
-    found = default_scales(sample, scale, floor, bounds, deep)
-    room = WIDEST_MIXTURES - width if width < WIDEST_MIXTURES else WIDEST_MIXTURES
+    factorised = not deep and not sample.is_whole
+    found = default_scales(sample, scale, floor, bounds, deep, one_scale=factorised)
+    room = max(USUAL_WIDTH - width, 0) if width < WIDEST_MIXTURES else USUAL_WIDTH
     categories = Categories.of(data, sample.positions, room)
     codes = categories.codes(data)[sample.positions]
     indicators, row_work = categories.to_working(codes), 10_000 * len(found)
     model = _model(sample, scale, [_untrained(each) for each in found], categories, row_work)
+    # Beside a branch that is all logs, the linear one gets a small share, and so little time.
+    large = sample.block.shape[0] * width > LARGE_CELLS
+    minor = large and found[-1].scales.logged[found[-1].varies].all()
     branches, judged, numbers = [], [], []
-    for branch in model.branches:
-        if len(branch.columns):
-            own = branch.numbers(sample.block)
-            screen, spare = Screen.of(own), 0 if deep else room - len(categories.owners)
-            own = own.without(screen.severity(own) > 1)
-            compressed = Compressed.of(own, branch.scales[branch.columns], spare)
-            branch = replace(branch, screen=screen, compressed=compressed)
+    for untrained in model.branches:
+        spare = room - len(categories.owners) if sample.is_whole else 0
+        branch = _screened(untrained, sample, spare)
         cells = branch.cells(sample.block, indicators)
         used = np.flatnonzero(~cells.gaps.all(1))
         own, hiding = cells[used], Hiding.of(cells[used], branch.variables(categories.owners))
         if len(used) < 2 or not own.lo.size:
             fitted = _marginal(start_intervals(own, pool))
         else:
-            fitted, rows = train_ensemble(own, hiding, replace(settings, light=deep), pool)
+            light = not sample.is_whole or (minor and untrained is not model.branches[-1])
+            fitted, rows = train_ensemble(own, hiding, replace(settings, light=light), pool)
         # Rounded up, so that it gives no cell away.
         highest = np.ceil(2 * np.clip(0, cells.lo, cells.hi).max(0, initial=0)) / 2
         branch = replace(branch, posterior=fitted.posterior, highest=highest[: len(branch.columns)])
-        if deep and fitted.facts and 1 < len(hiding.variable) <= WIDEST_DEEP:
-            job = _DeepJob(data, model, branch, sample, hiding, settings.seed)
-            fitted = job.added_to(fitted, own, rows, sample.positions[used], pool)
+        if fitted.facts and not sample.is_whole and len(branch.columns):
+            where = sample.positions[used]
+            rest = EveryRow(data, sample, branch, hiding, fitted, rows, where, settings.seed)
+            fitted = rest.with_network(model, own, pool) if deep else rest.with_factorisation()
         branches.append(replace(branch, predictor=fitted.predictor))
         judged.append(LeftOut.of(branch, cells, used, fitted.left_out))
         numbers.append(cells)
-    shares, best = choose_shares(judged), likeliest(judged)
+    best, limits = likeliest(judged), _under_limits(sample, branches, numbers, settings.seed, pool)
     # Only the branch that draws needs its posterior.
-    kept = (own if n == best else replace(own, posterior=None) for n, own in enumerate(branches))
-    model = replace(model, branches=tuple(kept), shares=shares, likeliest=best)
-    model = replace(
-        model, under_limits=_under_limits(sample, branches, numbers, settings.seed, pool)
+    kept = tuple(
+        own if n == best else replace(own, posterior=None) for n, own in enumerate(branches)
     )
-    trained_on = sample.height if "deep_units" in fitted.facts else len(sample.positions)
+    model = replace(
+        model, branches=kept, shares=choose_shares(judged), likeliest=best, under_limits=limits
+    )
+    trained_on = sample.height if {"deep_units", "rank"} & set(fitted.facts) else len(codes)
     return Trained(model, fitted.facts, scores(model, judged, codes), trained_on)
 
 
-@dataclass(frozen=True)
-class _DeepJob:
-    data: xr.Dataset
-    model: ImputerModel
-    branch: Branch
-    sample: TrainingSample
-    hiding: Hiding
-    seed: int
-
-    def added_to(
-        self,
-        fitted: Fitted,
-        cells: RowBounds,
-        rows: RowValues,
-        positions: np.ndarray,
-        pool: Executor,
-    ) -> Fitted:
-        """Train the deep network, and blend it with the ensemble on rows that both left out."""
-        height, branch, seed = self.sample.height, self.branch, self.seed
-        count = int(min(MOST_HELD_OUT, HELD_OUT_SHARE * height))
-        held = np.sort(np.argsort(uniform(seed, positions, -4))[:count])
-        encoder = Encoder.of(fitted.posterior.centre().draw(cells, seed, positions), height)
-        network = train_deep(
-            self.data, self.model, branch, encoder, self.hiding, positions[held], seed, pool
-        )
-        normals = np.zeros((2, *rows.known.shape))
-        for rest, wanted in self.hiding.turns(rows[held]):
-            normals[:, held] += np.where(wanted, network.predict(rest, wanted, withheld=True), 0)
-        usable = self.hiding.like_real_gaps(rows)
-        judged = usable & np.isin(np.arange(len(rows)), held)[:, None]
-        errors = np.array([fitted.left_out[0], normals[0]]) - rows.values
-        shares = choose_blend([errors[:, own, j] for j, own in enumerate(judged.T)], DEEP_RIDGE)[1]
-        rare = np.flatnonzero(self.sample.survey.observed[branch.columns] < LEAST_DEEP_CELLS)
-        shares[rare], judged[:, rare] = 0, usable[:, rare]
-        blend = Blend(fitted.predictor, network, shares)
-        facts = fitted.facts | {"deep_units": network.weights.embeddings.shape[1]}
-        predicted = blend.blended(fitted.left_out, (normals[0], normals[1]))
-        return replace(
-            calibrated(blend, facts, rows, predicted, judged, flexible=True),
-            posterior=fitted.posterior,
-        )
+def _screened(branch: Branch, sample: TrainingSample, room: int) -> Branch:
+    """With its screen, and as many compressed copies as it needs and has `room` for."""
+    if not len(branch.columns):
+        return branch
+    numbers = branch.numbers(sample.block)
+    screen = Screen.of(numbers)
+    believed = numbers.without(screen.severity(numbers) > 1)
+    compressed = Compressed.of(believed, branch.scales[branch.columns], room)
+    return replace(branch, screen=screen, compressed=compressed)
 
 
 def _under_limits(

@@ -192,3 +192,15 @@ def test_workers_and_blocks_do_not_change_a_long_fit(brief, monkeypatch, request
     with dask.config.set({"givdist.block-shape": (700, 2)}):
         found = NeuralImputer(scale="log").fit_transform(store)
         np.testing.assert_allclose(found, expected, rtol=1e-6)
+
+
+def test_a_long_and_mostly_empty_table_is_filled_as_well_as_by_the_factorisation():
+    values = planted(2500, 300)[0]
+    seen = np.random.default_rng(1).random(values.shape) < 0.03
+    data = givdist.from_triplets(*np.nonzero(seen), values[seen], shape=values.shape)
+    model = NeuralImputer().fit(data)
+    ours, peer = (each.complete(data) for each in (model, givdist.IntervalNMF().fit(data)))
+    truth, gaps = values, ~seen
+    assert "every row" in model.summary()
+    assert rmse(ours["value"], truth, gaps) < 1.05 * rmse(peer["value"], truth, gaps)
+    assert 0.85 < coverage(ours, truth, gaps) < 0.96
