@@ -15,7 +15,9 @@ DEPTH, MOST_VALUES = 256, 2**21
 # A fence stands this many times the distance between the outer deciles beyond each: nine standard
 # deviations from the mean of a normal column.
 REACH = 3.0
-LEAST_DISTINCT = 5
+LEAST_DISTINCT = 3
+# A column is tied if two of its cells are this likely to be equal, as when half are 0.
+TIED_FROM = 0.25
 # A column is steered if the cells beyond its fences multiply its variance by this.
 STEERED_FROM = 1.5
 
@@ -26,10 +28,12 @@ class Fences:
 
     lower: np.ndarray
     upper: np.ndarray
+    # Whether a few values fill the column, so that any other is rare without being wrong.
+    tied: np.ndarray
 
     @classmethod
     def none(cls, width: int) -> Self:
-        return cls(np.full(width, -np.inf), np.full(width, np.inf))
+        return cls(np.full(width, -np.inf), np.full(width, np.inf), np.zeros(width, bool))
 
     @classmethod
     def of(cls, sample: Block, log: bool = False) -> Self:
@@ -37,7 +41,8 @@ class Fences:
         sample, (height, width) = to_logs(sample) if log else sample, sample.shape
         depth = min(DEPTH, max(MOST_VALUES // width, 16), len(sample.lo) + 1)
         values = np.full((width, depth), np.inf, sample.lo.dtype)
-        cells.varied_points(*sample.arrays, np.argsort(uniform(0, np.arange(height))), values)
+        order = np.argsort(uniform(0, np.arange(height)))
+        ties = cells.varied_points(*sample.arrays, order, values)
         values.sort()
         values[:, 1:][values[:, 1:] == values[:, :-1]] = np.inf
         values.sort()
@@ -47,11 +52,14 @@ class Fences:
             np.where(enough, values[each, at.clip(0, depth - 1)], 0).astype(np.float64)
             for at in (outer, counts - 1 - outer)
         )
-        reach = np.where(enough, REACH * (high - low), np.inf)
-        return cls(low - reach, high + reach)
+        # Among a few values the deciles may be one, and then the least step stands for the spread.
+        with np.errstate(invalid="ignore"):
+            step = np.fmin.reduce(np.diff(values[:, :8]), 1, initial=np.inf)
+        reach = np.where(enough, REACH * np.maximum(high - low, REACH * step), np.inf)
+        return cls(low - reach, high + reach, ties > TIED_FROM)
 
     def __getitem__(self, columns: Any) -> Self:
-        return type(self)(self.lower[columns], self.upper[columns])
+        return type(self)(self.lower[columns], self.upper[columns], self.tied[columns])
 
     def beyond(self, block: Block, log: bool = False) -> np.ndarray:
         """Whether each listed cell lies wholly outside its column's fences."""
@@ -70,6 +78,7 @@ def steadied(
     own, whole = Fences.of(sample, log), survey[columns]
     fences, steered = Fences.none(len(survey.exact)), np.zeros(len(survey.exact), bool)
     fences.lower[columns], fences.upper[columns] = own.lower, own.upper
+    fences.tied[columns] = own.tied
     # A column whose standard deviation is under half the span of its deciles is not steered.
     suspect = np.sqrt(whole.variance) > (own.upper - own.lower) / (2 * REACH + 1) / 2
     if not suspect.any():

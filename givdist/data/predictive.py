@@ -102,17 +102,34 @@ class Normals:
             )
         else:
             out |= self._moments(value, variance, bounded=False)
+        if self.doubt is not None and "mean" in out:
+            out["value"] = self._hedged(out, lo, hi, high)
         return {name: v if name == "std" else np.clip(v, lo, hi) for name, v in out.items()}
 
     def quantile(self, lo: np.ndarray, hi: np.ndarray, shares: np.ndarray) -> np.ndarray:
         low, high = self._ends(lo, hi)
-        log_mass = truncated_moments(self.mean, self.std, low, high)[2]
-        found = self._quantile(low, high, log_mass, shares)
+        own = self
         if self.doubt is not None:
             limit = self._limit(lo, hi, low, high)
-            found = np.where(np.isnan(limit), found, limit + (found - limit) * np.exp(self.doubt))
+            stretch = np.exp(self.doubt * ~np.isnan(limit))
+            mean = self.mean + (stretch - 1) * np.nan_to_num(self.mean - limit)
+            own = replace(self, mean=mean, std=self.std * stretch)
+        log_mass = truncated_moments(own.mean, own.std, low, high)[2]
+        found = own._quantile(low, high, log_mass, shares)
         found = np.clip(self._to_data(found.clip(low, high)), lo, hi)
         return np.where(self.scaling.observed | np.isfinite(lo) | np.isfinite(hi), found, np.nan)
+
+    def _hedged(self, out: Estimates, lo: np.ndarray, hi: np.ndarray, high: Any) -> np.ndarray:
+        """Nothing shows the shape of the tail under a limit. So the further into it that a cell
+        lies, the more its value leans on a plain normal with the same mean and variance."""
+        own, value = self.scaling, out["value"].copy()
+        at = np.flatnonzero((lo <= 0) & (hi < np.inf) & (value > 0) & (own.log | (own.floor == 0)))
+        whole = self.take(at)._moments(self.mean[at], self.std[at] ** 2)
+        plain = truncated_moments(whole["mean"], whole["std"], 0, hi[at])[0]
+        share = np.sqrt(special.ndtr((self.mean[at] - high[at]) / self.std[at]))
+        hedged = value[at] ** (1 - share) * plain**share
+        value[at] = np.where(plain > 0, hedged, value[at]).clip(out["lower"][at], out["upper"][at])
+        return value
 
     def _quantile(self, low: Any, high: Any, log_mass: Any, shares: np.ndarray) -> np.ndarray:
         ends = ((end - self.mean) / self.std for end in (low, high))

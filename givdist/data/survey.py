@@ -197,6 +197,12 @@ class Survey:
         unknown = np.full(len(self.exact), np.nan)
         return np.divide(self.with_sigma, self.inverse_sigma, unknown, where=self.inverse_sigma > 0)
 
+    @property
+    def has_sigma_by_column(self) -> bool:
+        """Whether uncertainties set the columns apart. One for every cell says nothing of that."""
+        typical = self.typical_sigma[self.observed > 0]
+        return bool(self.with_sigma.any() and not typical.max() <= 1.1 * typical.min())
+
     def pooled(self, by_column: np.ndarray) -> float:
         """The average over all observed cells of something that is given by column."""
         return float(by_column @ self.observed / max(self.cells, 1))

@@ -299,17 +299,24 @@ def varied_points(
     columns: Any,
     rows: np.ndarray,
     out: np.ndarray,
-) -> None:
-    """Give each column's row of `out` its points from those rows, but none twice running."""
+) -> np.ndarray:
+    """Give each column's row of `out` its points from those rows, but none twice running.
+
+    Returns, by column, the share of those cells that were exact and the same as the last.
+    """
     width, depth = out.shape
-    counts, full = np.zeros(width, np.intp), 0
+    counts, ties, looked, full = np.zeros(width, np.intp), np.zeros(width), np.ones(width), 0
     for i in rows:
         for n in range(starts[i + 1] - starts[i] if full < width else 0):
             j, low, high = column_of(columns, starts[i], n), lo[starts[i] + n], hi[starts[i] + n]
             if counts[j] == depth or not mask[starts[i] + n] or (low == -np.inf and high == np.inf):
                 continue
             x = _point(low, high)
+            looked[j] += 1
             if counts[j] == 0 or out[j, counts[j] - 1] != x:
                 out[j, counts[j]] = x
                 counts[j] += 1
                 full += counts[j] == depth
+            else:
+                ties[j] += low == high
+    return ties / looked

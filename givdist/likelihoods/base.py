@@ -14,6 +14,14 @@ from givdist.data.tiles import Tile
 STORED_PREFIX = "likelihood_"
 
 
+def slack(cells: int) -> float:
+    """A gain in the mean log-likelihood of that many left-out cells that means nothing.
+
+    Fits that are judged are not run to the end. Among few cells, two nats in all are chance too.
+    """
+    return 0.005 + 2 / max(cells, 1)
+
+
 class Terms(NamedTuple):
     """A tile's cells, linearised at their fitted values. All are 0 in a gap.
 
@@ -54,6 +62,10 @@ class LeftOut:
     # By column: the noise's variance at the typical level.
     noise: np.ndarray
 
+    @property
+    def slack(self) -> float:
+        return slack(len(self.mean))
+
     def column_sums(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.columns, values, len(self.noise))
 
@@ -66,9 +78,16 @@ class Table:
     scaling: Scaling
     # The level of a typical cell, which is above 0.
     typical: np.ndarray
+    # A residual up to this size is never set aside. It is above 0 where a few values fill a column:
+    # heavy tails would fit those with no noise at all, and call every other value an outlier.
+    spared: np.ndarray
+
+    @property
+    def any_spared(self) -> np.ndarray | None:
+        return self.spared if self.spared.any() else None
 
     def __getitem__(self, columns: Any) -> Self:
-        return type(self)(self.survey[columns], self.scaling[columns], self.typical[columns])
+        return type(self)(*(getattr(self, field.name)[columns] for field in fields(self)))
 
 
 @dataclass(frozen=True)
@@ -92,6 +111,8 @@ class Likelihood:
 
     # The squared standardised residual from which the tails are heavy: see `tails.py`.
     tails: float
+    # As in `Table`, if any is above 0.
+    spared: np.ndarray | None = None
 
     @classmethod
     def suits(cls, table: Table) -> bool:
@@ -145,6 +166,11 @@ class Likelihood:
     def usual_noise(self, table: Table) -> np.ndarray | None:
         """What the columns' noises are in proportion to, if not to their own variances."""
         return None
+
+    def reach(self, precision: np.ndarray) -> np.ndarray:
+        """By column, the residual from which the tails are heavy."""
+        reach = np.sqrt(self.tails / precision)
+        return reach if self.spared is None else np.maximum(reach, self.spared)
 
     def typical_noise(self, precision: np.ndarray) -> np.ndarray:
         """By column, the noise's variance at the typical level."""

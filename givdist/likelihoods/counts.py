@@ -1,7 +1,7 @@
 """Counts: a cell is Poisson about its fitted value, and an interval includes both its bounds.
 
-Real counts often vary more than that. The fit stays Poisson, with one precision under 1 to match,
-and estimates and ranges come from a negative binomial with the variance that left-out cells show.
+Real counts often vary more than that. The fit stays Poisson, which is still consistent, and its
+estimates and ranges come from a negative binomial with the variance that left-out cells show.
 """
 
 from dataclasses import dataclass, field, replace
@@ -71,7 +71,7 @@ class Poisson(Likelihood):
                 if (score := tried.log_likelihood(cells).mean()) <= top:
                     break
                 best, top = tried, score
-        return replace(best, dispersion=1 + best.excess + best.growth * typical), float(top)
+        return replace(best, dispersion=float(1 + best.excess + best.growth * typical)), float(top)
 
     @property
     def factor_priors(self) -> tuple[str, str]:
@@ -79,10 +79,12 @@ class Poisson(Likelihood):
 
     @property
     def fixed_precision(self) -> float:
-        return 1 / self.dispersion
+        return 1.0
 
     def describe(self) -> str:
-        more = f", with {self.dispersion:.2g} times the Poisson variance" * (self.dispersion > 1.05)
+        more = f", with {self.dispersion:.2g} times the Poisson variance" * bool(
+            self.dispersion > 1.05
+        )
         return f"is that of counts{more}"
 
     @staticmethod
@@ -130,6 +132,9 @@ class Poisson(Likelihood):
 
     def constants(self, precision: np.ndarray) -> np.ndarray:
         return np.zeros_like(precision)
+
+    def reach(self, precision: np.ndarray) -> np.ndarray:
+        return super().reach(precision / self.dispersion)
 
     def typical_noise(self, precision: np.ndarray) -> np.ndarray:
         return self.mean_rate * (1 + self.excess + self.growth * self.mean_rate) / self.unit**2

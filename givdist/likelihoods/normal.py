@@ -36,7 +36,7 @@ class Standardised(NamedTuple):
     def score(self, heavy_from: float) -> float:
         """The mean log-likelihood, with the variances scaled to suit those tails."""
         times = np.minimum(self.squares, heavy_from).sum() / (self.information.sum() + 1e-9)
-        return float(self.widened(max(times, 1e-3)).log_likelihood(heavy_from).mean())
+        return float(self.widened(np.clip(times, 0.5, 2)).log_likelihood(heavy_from).mean())
 
     def widened(self, times: Any) -> "Standardised":
         """With that many times the variance. For an interval it holds only nearby."""
@@ -52,32 +52,37 @@ class Normal(Likelihood):
 
     # By column, the typical uncertainty, if any cell has one. NaN in a column with none.
     sigma: np.ndarray | None = None
+    # Whether the uncertainties set the columns apart, as `Survey.has_sigma_by_column` says.
+    follows_sigma: bool = False
 
     @classmethod
     def first_guess(cls, table: Table, tails: float) -> Self:
         known = table.survey.with_sigma.any()
-        return cls(tails, table.survey.typical_sigma / table.scaling.scale if known else None)
+        sigma = table.survey.typical_sigma / table.scaling.scale if known else None
+        return cls(tails, table.any_spared, sigma, table.survey.has_sigma_by_column)
 
     def tuned(self, cells: LeftOut, most_tails: float) -> tuple[Self, float]:
         found = self._calibrated(cells)
-        scores = {each: found.score(each) for each in (most_tails, *tails.CHOICES[::-1])}
+        # Heavier tails would pass off a source's own episodes as noise, against the uncertainties.
+        choices = (tails.ROBUST_PMF,) if self.follows_sigma else tails.CHOICES[::-1]
+        scores = {each: found.score(each) for each in (most_tails, *choices)}
         best = max(scores, key=scores.__getitem__)
+        # The lightest tails cost no time, so they stand unless others are clearly better.
+        best = best if scores[best] > scores[most_tails] + cells.slack else most_tails
         return replace(self, tails=best), scores[best]
 
     @property
     def factor_priors(self) -> tuple[str, str]:
         # A large cell has a large uncertainty, so a normal prior would pull an episode down.
-        skewed = self.sigma is not None and np.isfinite(self.tails)
+        skewed = self.follows_sigma and np.isfinite(self.tails)
         return "student" if skewed else "normal", "normal"
 
     @property
     def is_plain(self) -> bool:
-        return self.is_quadratic and self.sigma is None and self.tails > tails.CHOICES[-1]
+        return self.is_quadratic and not self.follows_sigma and self.tails > tails.CHOICES[-1]
 
     def describe(self) -> str:
-        return (
-            "is of one size in each column" if self.sigma is None else "follows the uncertainties"
-        )
+        return "follows the uncertainties" if self.follows_sigma else "is of one size by column"
 
     def to_working(self, scaling: Scaling, block: Block) -> Working:
         working = scaling.to_working(block)
@@ -131,7 +136,7 @@ class Normal(Likelihood):
         return HALF_LOG_TWO_PI + tails.log_mass(self.tails) - np.log(precision) / 2
 
     def usual_noise(self, table: Table) -> np.ndarray | None:
-        if self.sigma is None or np.isnan(self.sigma).all():
+        if self.sigma is None or not self.follows_sigma or np.isnan(self.sigma).all():
             return None
         spread = np.sqrt(table.survey.variance) / table.scaling.scale + 1e-9
         return np.where(self.sigma > 0, self.sigma, np.nanmedian(self.sigma / spread) * spread) ** 2
@@ -179,5 +184,5 @@ class Normal(Likelihood):
                 step *= ((squares + POOLED_CELLS * pooled) / (counts + POOLED_CELLS))[cells.columns]
             times *= step
             if abs(np.log(step)).mean() < 0.2:
-                break
-        return found.widened(step)
+                return found.widened(step)
+        return self._standardised(cells, times)

@@ -22,6 +22,8 @@ from givdist.likelihoods.normal import Normal, Standardised
 # The knees that are tried, over the typical level: from all but log-normal to all but constant.
 KNEES = 3.0 ** np.arange(-3, 4)
 FIRST_KNEE = 1 / 9
+# The square of the geometric mean of a standard normal's upper half.
+HALF_NORMAL = np.exp(-np.euler_gamma) / 2
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,15 @@ class Relative(Normal):
 
     @classmethod
     def suits(cls, table: Table) -> bool:
-        return not table.scaling.log
+        # Known uncertainties already say how the noise grows.
+        return not (table.scaling.log or table.survey.has_sigma_by_column)
 
     @classmethod
     def first_guess(cls, table: Table, tails: float) -> Self:
-        sigma = Normal.first_guess(table, tails).sigma
-        return cls(tails, sigma, knee=FIRST_KNEE * table.typical, typical=table.typical)
+        plain = Normal.first_guess(table, tails)
+        return cls(
+            tails, plain.spared, plain.sigma, knee=FIRST_KNEE * table.typical, typical=table.typical
+        )
 
     def tuned(self, cells: LeftOut, most_tails: float) -> tuple[Self, float]:
         """Each column's knee is its posterior mean, under a prior that the columns share."""
@@ -95,8 +100,6 @@ class Relative(Normal):
         return terms._replace(slope=slope, curvature=curvature)
 
     def usual_noise(self, table: Table) -> np.ndarray | None:
-        if (known := super().usual_noise(table)) is not None:
-            return known
         return self._bent(self.typical, table.survey.variance / table.scaling.scale**2) + 1e-9
 
     def moved(self, fitted: Any, shift: Any, variance: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -109,6 +112,7 @@ class Relative(Normal):
     def predictive(
         self, fitted: Any, variance: Any, precision: Any, scaling: Scaling, doubt: Any, shift: Any
     ) -> Predictive:
+        fitted = _above_zero(fitted, variance)
         std = np.sqrt(1 / precision + self._bent(fitted, variance)) / self.gain
         mean = np.arcsinh(fitted / self.knee)
         if np.ndim(shift):
@@ -121,7 +125,10 @@ class Relative(Normal):
         return self.gain**2 * np.log1p(variance / (self.knee**2 + fitted**2))
 
     def _on_scale(self, cells: LeftOut) -> tuple[LeftOut, Any]:
-        own = self[cells.columns]
+        own, cells = (
+            self[cells.columns],
+            replace(cells, mean=_above_zero(cells.mean, cells.variance)),
+        )
         gain = own.gain
         lo, hi, mean = (gain * np.arcsinh(x / own.knee) for x in (cells.lo, cells.hi, cells.mean))
         hi = np.where(cells.lo < cells.hi, np.maximum(hi, np.nextafter(lo, np.inf)), hi)
@@ -131,7 +138,7 @@ class Relative(Normal):
 
     def _grows(self, cells: LeftOut) -> bool:
         """A score test, much quicker than the search: do larger residuals go with higher levels?"""
-        found = Normal(self.tails, self.sigma)._standardised(cells)
+        found = Normal(self.tails)._standardised(cells)
         # Or do far more cells lie far above their fitted values than under them?
         far, above = found.squares > 9, cells.lo > cells.mean
         lopsided = np.count_nonzero(far & above) - np.count_nonzero(far & ~above)
@@ -152,3 +159,8 @@ class Relative(Normal):
         # In the table as a whole, or clearly in one column.
         chance = np.sqrt(2 * np.log(len(scores))) + 2
         return bool(together.sum() > 2 * np.sqrt(together @ together) or scores.max() > chance)
+
+
+def _above_zero(fitted: Any, variance: Any) -> np.ndarray:
+    """A fitted value's typical size, given that it cannot be negative, though its mode may be 0."""
+    return np.sqrt(fitted**2 + HALF_NORMAL * variance)

@@ -17,6 +17,8 @@ from givdist.likelihoods.base import Terms
 # The tails that are tried. With `k` of 3 or less the noise would have no variance.
 CHOICES = (3.0, 4.0, 6.0, 9.0, 14.0)
 HEAVY = 4.0
+# PMF's robust mode lowers a cell's weight from four standard deviations.
+ROBUST_PMF = 16.0
 # A cell with less weight than this is an outlier.
 SET_ASIDE = 0.1
 
@@ -27,17 +29,16 @@ def lightest(cells: int) -> float:
 
 
 def tempered(
-    terms: Terms, tile: Tile, precision: np.ndarray, tails: float
+    terms: Terms, tile: Tile, reach: np.ndarray, is_rare: bool
 ) -> tuple[Terms, np.ndarray | None]:
-    """The terms under those tails, and minus the log of each cell's weight, or None if all are 1.
+    """The terms under heavy tails, and minus the log of each cell's weight, or None if all are 1.
 
-    A cell's loss is then what the terms give, plus `tails / 2` times that log.
+    A cell's loss is then what the terms give, plus that log times `τ reach² / 2`. If a residual
+    beyond its column's `reach` `is_rare`, it pays to look for one first.
     """
-    if math.isinf(tails):
-        return terms, None
     residuals, information, slope, curvature, excess = terms
-    reach = np.sqrt(tails / precision).astype(residuals.dtype)
-    if tails > CHOICES[-1] and not noise.count_beyond(residuals, tile.starts, tile.columns, reach):
+    reach = reach.astype(residuals.dtype)
+    if is_rare and not noise.count_beyond(residuals, tile.starts, tile.columns, reach):
         return terms, None
     information = np.ones_like(residuals) if information is None else information
     slope = slope.copy() if slope is residuals else slope

@@ -30,7 +30,7 @@ from givdist.runtime.surveying import check_observed, survey_matrix
 
 MOST_REFITS = 10_000
 # A component came back if its contributions correlate this well with those of its match.
-CAME_BACK = 0.8
+CAME_BACK = 0.9
 # Components are matched, and the block length is judged, on at most this many rows.
 MOST_ROWS = 2**15
 TOL = 1e-4

@@ -17,12 +17,14 @@ from givdist.kernels.hashing import uniform
 from givdist.nmf.leaving_out import without_own
 from givdist.nmf.model import Model
 from givdist.nmf.posterior import drawn, fitted_variance, normal_draws
-from givdist.nmf.ranges import depth_doubt
 from givdist.nmf.solvers.newton_sweep import NewtonSweep
 from givdist.nmf.state import RowState, Side
+from givdist.runtime.plan import cut
 
 # A column's noise is known at least as well as from this many cells, by way of the others'.
 LEAST_FREEDOM = 4
+# A chunk is worked through in bands of about this many cells, which bounds a task's memory.
+BAND_CELLS, LEAST_ROWS = 2**17, 64
 
 
 @dataclass(frozen=True)
@@ -55,46 +57,64 @@ class Rectangle:
 
     def unlinked(self) -> np.ndarray | float:
         """The variance that `ranges.unlinked_variance` adds, in the gaps."""
-        if self.model.unlinked is None:
+        support = self.model.support
+        if support is None or support.unlinked is None:
             return 0.0
-        extra = np.tile(self.model.unlinked, (self.block.shape[0], 1))
+        extra = np.tile(support.unlinked, (self.block.shape[0], 1))
         extra[tuple(where[self.block.mask] for where in self.block.positions())] = 0
         return extra
-
-    def doubt(self, with_shape: bool = True) -> np.ndarray | None:
-        return None if self.model.exact is None else depth_doubt(self.model.exact, with_shape)
 
 
 def apply(
     shared: tuple[Callable[[Rectangle], Estimates], Model], block: Block, rows: Any, columns: Any
 ) -> Estimates:
     """The model comes without its columns' factors, of which each task is given its own."""
-    (function, model), (top, left) = shared, block.origin
-    model = model[left : left + block.shape[1]]
+    (function, model), (top, left), (height, width) = shared, block.origin, block.shape
+    model = model[left : left + width]
     model = replace(model, fit=replace(model.fit, columns=columns))
-    state, block = RowState.of(rows, model.spec), replace(block, origin=(top, 0))
-    sides = Side(state.factors, state.covariance), Side.of(columns, model.spec)
-    return function(Rectangle(model, block, (top, left), *sides, state.widening))
+    block, side, parts = replace(block, origin=(top, 0)), Side.of(columns, model.spec), []
+    for band in cut(height, max(BAND_CELLS // width, LEAST_ROWS)):
+        state, where = RowState.of(rows[band], model.spec), (top + band.start, left)
+        placed = Side(state.factors, state.covariance)
+        parts.append(
+            function(Rectangle(model, block.band(band), where, placed, side, state.widening))
+        )
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def estimate(own: Rectangle, level: float) -> Estimates:
-    variance = fitted_variance(own.rows, own.columns) + own.unlinked()
-    predict = own.predict(own.fitted, variance, own.model.fit.precision, own.doubt())
-    return estimate_block(own.block, predict, level)
+    fitted, variance = own.fitted, fitted_variance(own.rows, own.columns) + own.unlinked()
+    block, support = own.block, own.model.support
+    if support and (wide := block.mask & (block.lo < block.hi)).any():
+        # An interval has already pulled its fitted value just inside, and narrowed its variance.
+        # What the other cells say, cut to the interval, is much nearer the truth.
+        where, mean, spread = _left_out(own, wide)
+        fitted[where], variance[where] = mean, spread  # type: ignore[index]
+    predict = own.predict(
+        fitted, variance, own.model.fit.precision, support and support.depth_doubt
+    )
+    return estimate_block(block, predict, level)
 
 
 def estimate_left_out(own: Rectangle, level: float) -> Estimates:
     """Each observed cell as a gap."""
+    block, (mean, variance) = own.block, np.full((2, *own.block.shape), np.nan)
+    where, found, spread = _left_out(own, block.mask)
+    mean[where], variance[where] = found, spread
+    precision = own.model.fit.precision
+    predict = own.predict(np.nan_to_num(mean), np.nan_to_num(variance), precision, None)
+    out = estimate_block(replace(block, mask=np.zeros_like(block.mask)), predict, level)
+    return {name: np.where(np.isnan(mean), np.nan, values) for name, values in out.items()}
+
+
+def _left_out(own: Rectangle, wanted: np.ndarray) -> tuple[Any, np.ndarray, np.ndarray]:
+    """Where the wanted cells are; and each one's fitted value and its variance, without it."""
     model, block, fit = own.model, own.block, own.model.fit
     tile = make_tile(block, model.spec.likelihood.to_working(model.scaling, block))
     sweep = NewtonSweep(model.spec, fit.precision, fit.leverage, model.row_prior)
-    found = without_own(tile, own.rows, sweep.prepare(np.array(fit.columns), 0))
-    seen, (mean, variance) = tile.kinds != GAP, np.full((2, *block.shape), np.nan)
-    where = tuple(each[seen] for each in block.positions())
-    mean[where], variance[where] = found[0][seen], found[1][seen]
-    predict = own.predict(np.nan_to_num(mean), np.nan_to_num(variance), fit.precision, None)
-    out = estimate_block(replace(block, mask=np.zeros_like(block.mask)), predict, level)
-    return {name: np.where(np.isnan(mean), np.nan, values) for name, values in out.items()}
+    mean, variance, _ = without_own(tile, own.rows, sweep.prepare(np.array(fit.columns), 0))
+    at = np.flatnonzero(wanted & (tile.kinds != GAP))
+    return tuple(each[at] for each in block.positions()), mean[at], variance[at]
 
 
 def draw(own: Rectangle, seed: int, number: int) -> Estimates:
@@ -103,11 +123,11 @@ def draw(own: Rectangle, seed: int, number: int) -> Estimates:
     rows, columns = np.arange(top, top + height), np.arange(left, left + width)
     names = ("columns", "noise", "depth", "links", "rows", "cells")
     seeds = dict(zip(names, (uniform(seed, number, np.arange(6)) * 2**52).astype(int), strict=True))
-    precision, doubt, fitted = model.fit.precision, own.doubt(with_shape=False), own.fitted
-    if model.exact is not None:
-        freedom = model.exact + LEAST_FREEDOM
+    precision, doubt, fitted = model.fit.precision, None, own.fitted
+    if model.support:
+        freedom = model.support.measured + LEAST_FREEDOM
         precision = precision * special.chdtri(freedom, uniform(seeds["noise"], columns)) / freedom
-        doubt = doubt * normal_draws(seeds["depth"], columns)
+        doubt = model.support.depth_error * normal_draws(seeds["depth"], columns)
     sides = drawn(own.rows, rows, seeds["rows"]), drawn(own.columns, columns, seeds["columns"])
     shift = sides[0] @ sides[1].T - fitted
     predict = own.predict(fitted, own.unlinked(), precision, doubt, shift)

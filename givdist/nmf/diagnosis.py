@@ -17,6 +17,8 @@ from givdist.nmf.state import Factors
 from givdist.runtime.passes import TiledGrid
 from givdist.runtime.sweeps import Rows, Sums
 
+_FAR = -np.log(SET_ASIDE)
+
 
 @dataclass(frozen=True)
 class Diagnosis:
@@ -28,7 +30,7 @@ class Diagnosis:
 
 @dataclass(frozen=True)
 class _LookSweep(NewtonSweep):
-    """Its totals are a list of the tiles' outliers, and Q."""
+    """Its totals are the tiles' cells that have little weight, and Q; and the rows of those."""
 
     @property
     def row_width(self) -> int:
@@ -38,7 +40,7 @@ class _LookSweep(NewtonSweep):
         rows, spec = np.ascontiguousarray(row_state[:, : self.spec.width]), columns.spec
         fitted, logs = tile.product(rows, columns.side.factors), linearise(tile, rows, columns)[1]
         found, q = [], 0.0
-        if logs is not None and len(far := np.flatnonzero(logs > -np.log(SET_ASIDE))):
+        if logs is not None and len(far := np.flatnonzero(logs > _FAR)):
             row = np.searchsorted(tile.starts, far, "right") - 1
             column = far - tile.starts[row] if tile.columns is None else tile.columns[far]
             places = tile.first_row + row, columns.first + column.astype(np.intp)
@@ -49,10 +51,13 @@ class _LookSweep(NewtonSweep):
             weights = weights if spec.importance is None else weights * spec.importance
             squares = np.square((tile.points - fitted) * tile.sharpness, dtype=np.float64)
             q = squares @ (tile.by_cell(weights) * (tile.kinds == EXACT))
-        return (rows[:, :0],), (found, q)
+        set_aside = 0 * tile.observed if logs is None else tile.by_row(logs)
+        positions = (tile.first_row + np.arange(len(rows))) * (columns.first == 0)
+        return (positions, set_aside, tile.observed), (found, q)
 
     def update_rows(self, sums: Sums, row_state: np.ndarray) -> Rows:
-        return Rows(row_state[:, :0], row_state[:, :0], ())
+        suspect = tuple(each[sums[1] > _FAR / 2] for each in sums)
+        return Rows(row_state[:, :0], row_state[:, :0], ([suspect],))
 
 
 def diagnose(
@@ -60,7 +65,14 @@ def diagnose(
 ) -> Diagnosis:
     assert fit.row_prior is not None
     sweep = _LookSweep(spec, fit.precision, fit.leverage, fit.row_prior)
-    found, q = tiles.sweep(sweep, fit.rows, fit.columns).cell_totals
+    outcome = tiles.sweep(sweep, fit.rows, fit.columns)
+    (found, q), (suspect,) = outcome.cell_totals, outcome.row_totals
+    rows, set_aside, cells = map(np.concatenate, zip(*suspect, strict=True))
+    for number, part in enumerate(found):
+        # An episode is noisy all along its row. An outlier stands out from the rest of its own.
+        logs, at = part[0], np.searchsorted(rows, part[1]).clip(0, len(rows) - 1)
+        others = (set_aside[at] - logs) / np.maximum(cells[at] - 1, 1)
+        found[number] = tuple(each[logs > _FAR + 2 * others] for each in part)
     return Diagnosis(outlier_table(found, scaling, data), float(q) if "sigma" in data else None)
 
 

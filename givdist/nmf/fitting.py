@@ -16,7 +16,7 @@ from givdist.nmf.choice import Choice, choose
 from givdist.nmf.diagnosis import Diagnosis, diagnose, outlier_table
 from givdist.nmf.model import Model, normalise, with_mean_prior
 from givdist.nmf.problem import Problem
-from givdist.nmf.ranges import unlinked_variance
+from givdist.nmf.ranges import Support, unlinked_variance
 from givdist.nmf.selection import first_guesses, revise
 from givdist.nmf.settings import Settings
 from givdist.nmf.solvers import multiplicative
@@ -245,8 +245,7 @@ def _finish(
         replace(factors, rows=gathered(factors.rows)),
         gathered(stats.signatures),
         stats.fingerprint,
-        stats.survey.exact if settings.adapts else None,
-        unlinked,
+        Support.of(stats.survey, unlinked) if settings.adapts else None,
     )
     scratch.finish()
     objectives = np.add(done.objectives, problem.log_jacobian(spec.likelihood))

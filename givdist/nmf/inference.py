@@ -41,7 +41,7 @@ class _Placed:
     @classmethod
     def of(cls, model: Model, data: xr.Dataset, executor: Executor, for_cells: bool) -> Self:
         spec, sweep = model.spec, _settling(model)
-        cost = replace(spec.cost, per_row=3 * spec.width + 2 * spec.covariance_size, per_cell=24)
+        cost = replace(spec.cost, per_row=3 * spec.width + 2 * spec.covariance_size, per_cell=12)
         lazy, rows = LazyGrid(data, executor, cost, for_cells), model.fit.rows
         if not lazy.whole_rows:
             return cls(model, lazy, _settle_by_passes(model, sweep, data, executor)[0])

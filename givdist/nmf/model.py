@@ -10,6 +10,7 @@ from givdist.data.scaling import Scaling
 from givdist.kernels.solves import triangle, unpacking
 from givdist.likelihoods import from_stored
 from givdist.nmf.priors import PRIORS, Prior
+from givdist.nmf.ranges import Support
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import Factors, Side
 from givdist.runtime.executor import Executor
@@ -30,9 +31,8 @@ class Model:
     # Hashes of the fitted rows and of the whole matrix, by which they are known again.
     signatures: Any
     fingerprint: str
-    # By column, for the ranges (see `ranges.py`): its exact cells, and a variance for its gaps.
-    exact: np.ndarray | None = None
-    unlinked: np.ndarray | None = None
+    # None for a plain model, whose ranges are those of its normal noise and no more.
+    support: Support | None = None
 
     @property
     def column_factors(self) -> np.ndarray:
@@ -45,11 +45,9 @@ class Model:
 
     def __getitem__(self, columns: Any) -> Self:
         """The model of those columns, for the same rows."""
-        exact, unlinked = (
-            None if own is None else own[columns] for own in (self.exact, self.unlinked)
-        )
         parts = self.spec[columns], self.scaling[columns], self.fit.for_columns(columns)
-        return type(self)(*parts, self.signatures, self.fingerprint, exact, unlinked)
+        support = self.support and self.support[columns]
+        return type(self)(*parts, self.signatures, self.fingerprint, support)
 
     def for_data(self, positions: np.ndarray, dtype: np.dtype) -> Self:
         """The model for data of that float type, whose columns were at `positions`."""
@@ -74,7 +72,10 @@ class Model:
         """The names here are the format's. They stay, whatever the code calls each thing."""
         spec, fit, (numbers, arrays) = self.spec, self.fit, self.spec.likelihood.to_stored()
         by_column = arrays | {"precision": fit.precision, "leverage": fit.leverage}
-        by_column |= {"exact": self.exact, "unlinked": self.unlinked, "importance": spec.importance}
+        by_column["importance"] = spec.importance
+        if own := self.support:
+            by_column |= {"measured": own.measured, "censored": own.censored}
+            by_column["unlinked"] = own.unlinked
         variables = {
             "rows": (("row", "factor"), as_array(fit.rows)),
             "signatures": ("row", as_array(self.signatures)),
@@ -102,14 +103,14 @@ class Model:
         shape = form["rank"], form["intercept"], form["uncertain"]
         prior = PRIORS[likelihood.factor_priors[0]](read("row_prior"))
         fit = Factors(gathered(stored["rows"]), read("columns"), read("precision"), prior)
+        support = read("measured"), read("censored"), read("unlinked")
         return cls(
             Spec(*shape, likelihood, read("pinned"), read("importance")),
             Scaling.from_variables(saved, saved.attrs["log"]),
             replace(fit, leverage=read("leverage"), fitted=True),
             gathered(stored["signatures"]),
             saved.attrs["fingerprint"],
-            read("exact"),
-            read("unlinked"),
+            Support(*support) if "measured" in stored else None,
         )
 
 

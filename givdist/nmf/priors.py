@@ -196,12 +196,14 @@ class NoisePattern:
 
     relative: np.ndarray
     least: np.ndarray | float = 0.0
-    # Whether they are held to that.
-    shared: bool = False
+    # By column: whether it is held to that, in which case the others are hardly shrunk.
+    held: np.ndarray | None = None
 
     def __getitem__(self, columns: np.ndarray) -> Self:
         least = np.broadcast_to(self.least, self.relative.shape)[columns]
-        return type(self)(self.relative[columns], least, self.shared)
+        return type(self)(
+            self.relative[columns], least, None if self.held is None else self.held[columns]
+        )
 
 
 def update_noise(
@@ -222,9 +224,10 @@ def update_noise(
 
     if pattern is None:
         return limited(np.full_like(variance, squares.sum() / weights.sum())), 0.0
-    if pattern.shared:
-        times = (squares / pattern.relative).sum() / weights.sum()
-        return limited(times * pattern.relative), 0.0
+    if (held := pattern.held) is not None:
+        pooled = pattern.relative * (held @ (squares / pattern.relative) / (held @ weights + 1e-9))
+        own = (squares + POOLING_WEIGHT[0] * pooled) / (weights + POOLING_WEIGHT[0])
+        return limited(np.where(held, pooled, own)), 0.0
     pooled = (
         pattern.relative * (squares.sum() / (weights @ pattern.relative)) + pattern.least + 1e-30
     )

@@ -60,12 +60,15 @@ class Problem:
         evident = settings.floor is not None and settings.adapts and not settings.counts
         scaling = scaling.within(column_bounds(settings.bounds, labels, survey, evident))
         size = np.sqrt(survey.variance + (survey.mean - scaling.offset) ** 2) / scaling.scale
-        ends = ((end - scaling.offset) / scaling.scale for end in (fences.lower, fences.upper))
+        lower, upper = (
+            (end - scaling.offset) / scaling.scale for end in (fences.lower, fences.upper)
+        )
+        spared = np.where(fences.tied, (upper - lower) / 2, 0)
         return cls(
             data,
             settings,
-            Table(survey, scaling, np.where(size > 0, size, 1)),
-            Fences(*ends),
+            Table(survey, scaling, np.where(size > 0, size, 1), spared),
+            Fences(lower, upper, fences.tied),
             pattern,
             pinned_of(settings.known, labels, scaling),
             importance_of(settings.weak, labels),
@@ -140,10 +143,12 @@ class Problem:
         return 0.0 if likelihood.discrete else self.scaling.log_jacobian(self.table.survey)
 
     def pattern(self, likelihood: Likelihood) -> NoisePattern | None:
-        usual, own = likelihood.usual_noise(self.table), self.noise_pattern
+        survey, usual = self.table.survey, likelihood.usual_noise(self.table)
         if usual is None:
-            return own
-        return NoisePattern(usual, shared=self.settings.shares_noise)
+            return self.noise_pattern
+        # Known uncertainties are taken at their word, but for one multiple of them all.
+        held = survey.has_sigma_by_column and self.settings.noise != "column"
+        return NoisePattern(usual, held=survey.with_sigma > 0 if held else None)
 
 
 def tiled(

@@ -1,8 +1,12 @@
 """What the data cannot fix, and the factors' covariances do not show. Ranges widen for it."""
 
+from dataclasses import dataclass
+from typing import Any, Self
+
 import numpy as np
 
 from givdist.data.block import Block
+from givdist.data.survey import Survey
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import Factors
 
@@ -10,12 +14,39 @@ from givdist.nmf.state import Factors
 MOST_COLUMNS, MOST_ROWS = 512, 4096
 # How far the shape of a tail that nobody saw may stray from the model's, as the standard deviation
 # of the log of a cell's depth past its limit.
-UNSEEN_SHAPE = 0.3
+UNSEEN_SHAPE = 0.4
 
 
-def depth_doubt(exact: np.ndarray, with_shape: bool) -> np.ndarray:
-    """By column. The depth is in units of the spread, which only the exact cells show."""
-    return np.sqrt(UNSEEN_SHAPE**2 * with_shape + 1 / (exact + 1))
+@dataclass(frozen=True)
+class Support:
+    """By column, what its estimates rest on."""
+
+    # The cells that show its spread, being exact or between two bounds; and the others' share.
+    measured: np.ndarray
+    censored: np.ndarray
+    unlinked: np.ndarray | None = None
+
+    @classmethod
+    def of(cls, survey: Survey, unlinked: np.ndarray | None) -> Self:
+        censored = survey.one_sided / np.maximum(survey.observed, 1)
+        return cls(survey.observed - survey.one_sided, censored, unlinked)
+
+    def __getitem__(self, columns: Any) -> Self:
+        unlinked = None if self.unlinked is None else self.unlinked[columns]
+        return type(self)(self.measured[columns], self.censored[columns], unlinked)
+
+    @property
+    def depth_error(self) -> np.ndarray:
+        """The standard error of the log of a cell's depth past its limit.
+
+        The depth is in units of the spread. The factors' covariances cover its error near the
+        measured cells, but not where most of the column lies beyond them.
+        """
+        return self.censored**2 / np.sqrt(self.measured + 1)
+
+    @property
+    def depth_doubt(self) -> np.ndarray:
+        return np.hypot(UNSEEN_SHAPE, self.depth_error)
 
 
 def unlinked_variance(sample: Block, spec: Spec, fit: Factors) -> np.ndarray | None:

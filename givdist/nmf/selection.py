@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from givdist.likelihoods import tails
-from givdist.likelihoods.base import LeftOut, Likelihood
+from givdist.likelihoods.base import LeftOut, Likelihood, slack
 from givdist.nmf.candidates import Candidate, Plan, Sample, suitable
 from givdist.nmf.problem import Problem
 from givdist.nmf.spec import Spec
@@ -17,10 +17,6 @@ from givdist.nmf.state import Factors
 from givdist.runtime.executor import Executor
 
 MOST_AUTO_RANK, FIRST_RANK = 64, 6
-# Candidates are not run to the end, so a gain of less than this for each cell means nothing.
-SLACK = 0.005
-# Among few cells, a gain of this many nats in all is chance as well.
-CHANCE = 2.0
 MOST_REVISIONS = 3
 
 
@@ -66,13 +62,13 @@ def revise(sample: Sample, spec: Spec, fit: Factors) -> Revision:
     cells, current = sample.judge.left_out(spec, fit)[0], spec.likelihood
     if not len(cells.mean):
         return Revision(current, 0.0, False)
-    guard, slack = tails.lightest(sample.whole.cells), _slack(len(cells.mean))
+    guard = tails.lightest(sample.whole.cells)
     best, top = current, -math.inf
     for guess in first_guesses(sample.problem):
         tuned, score = (current if type(current) is type(guess) else guess).tuned(cells, guard)
-        if score > top + 2 * slack:
+        if score > top + 2 * cells.slack:
             best, top = tuned, score
-    differs = type(best) is not type(current) or top > current.calibrated_score(cells) + slack
+    differs = type(best) is not type(current) or top > current.calibrated_score(cells) + cells.slack
     return Revision(best, top, differs)
 
 
@@ -86,9 +82,9 @@ def choose_likelihood(sample: Sample, rank: int, executor: Executor) -> Candidat
     tried = [_revised(sample, plans.pop(0), executor)] if alone else []
     if not tried or type(tried[0][1].likelihood) is not type(first):
         tried += executor.map(_revised, plans, sample)
-    best, slack = tried[0], _slack(len(sample.judge.block.lo))
+    best = tried[0]
     for each in tried[1:]:
-        best = each if each[1].score > best[1].score + 2 * slack else best
+        best = each if each[1].score > best[1].score + 2 * sample.slack else best
     return refined(sample, *best, executor)
 
 
@@ -106,7 +102,7 @@ def refined(
         spec = replace(candidate.spec, likelihood=revision.likelihood)
         warm = revision.likelihood.discrete == candidate.spec.likelihood.discrete
         refit, again = _revised(sample, Plan(spec, candidate.factors if warm else 0), executor)
-        if again.score < revision.score - SLACK and type(again.likelihood) is not type(
+        if again.score < revision.score - sample.slack and type(again.likelihood) is not type(
             spec.likelihood
         ):
             return candidate
@@ -121,10 +117,6 @@ def _revised(
 ) -> tuple[Candidate, Revision]:
     candidate = sample.fit(plan, executor)
     return candidate, revise(sample, candidate.spec, candidate.factors)
-
-
-def _slack(cells: int) -> float:
-    return SLACK + CHANCE / max(cells, 1)
 
 
 def choose_rank(
@@ -176,7 +168,7 @@ def _selection(likelihoods: dict[int, np.ndarray], sample: Sample) -> RankSelect
         for each in likelihoods.values()
     ]
     scores = pd.DataFrame(rows, pd.Index(list(likelihoods), name="rank"), ["score", "std_error"])
-    good = scores["score"] >= scores["score"].max() - scores["std_error"] - _slack(count)
+    good = scores["score"] >= scores["score"].max() - scores["std_error"] - slack(count)
     return RankSelection(int(good.idxmax()), scores)
 
 

@@ -55,7 +55,7 @@ def _own_units(survey: Survey, settings: Settings) -> Units:
     mixed = has_mixed_units(survey, log)
     # Known uncertainties and counts set the columns' noise, whatever their scales.
     shared_noise = settings.noise == "shared" or (settings.shares_noise and not mixed)
-    shared_noise &= not (survey.with_sigma.any() or settings.counts)
+    shared_noise &= not (survey.has_sigma_by_column or settings.counts)
     own = not shared_noise and (mixed or np.median(survey.observed[seen]) >= ENOUGH_TO_STAND_ALONE)
 
     pattern = NoisePattern(np.ones(len(seen)))

@@ -11,7 +11,7 @@ from givdist.data.tiles import Tile, TiledBlock
 from givdist.kernels.factors import factor_moments
 from givdist.kernels.solves import newton_steps, second_moments, triangle
 from givdist.likelihoods.base import Terms
-from givdist.likelihoods.tails import SET_ASIDE, tempered
+from givdist.likelihoods.tails import CHOICES, SET_ASIDE, tempered
 from givdist.nmf.posterior import variance_terms
 from givdist.nmf.priors import Prior
 from givdist.nmf.spec import Spec
@@ -285,21 +285,29 @@ def linearise(
     spec, fitted = columns.spec, tile.product(rows, columns.side.factors)
     likelihood = spec.likelihood
     terms = likelihood.linearise(tile, fitted, columns.precision, columns.leverage)
-    terms, logs = tempered(terms, tile, columns.precision, likelihood.tails)
+    logs, rest = None, 0.0
+    if np.isfinite(likelihood.tails):
+        reach = likelihood.reach(columns.precision)
+        terms, logs = tempered(terms, tile, reach, likelihood.tails > CHOICES[-1])
+    if logs is not None:
+        sums = np.zeros((len(reach), 1), logs.dtype)
+        times_each = np.ones(len(rows)) if times is None else times
+        tile.add_column_sums(sums, logs, times_each.astype(logs.dtype)[:, None])
+        each = np.nan_to_num(columns.precision * reach**2 / 2, posinf=0)
+        rest = float((each if spec.importance is None else each * spec.importance) @ sums[:, 0])
     if times is None and spec.importance is None:
-        rest = 0.0 if terms.excess is None else terms.excess.sum(dtype=np.float64)
-        return terms, logs, rest + (0 if logs is None else likelihood.tails / 2 * logs.sum())
+        return terms, logs, rest + (0 if terms.excess is None else terms.excess.sum(dtype=float))
 
     weights = tile.by_cell(
         np.ones(len(columns.precision)) if spec.importance is None else spec.importance
     )
     if times is not None:
         weights *= np.repeat(times, np.diff(tile.starts))
-    rest = (weights * (tile.kinds == EXACT)) @ tile.by_cell(likelihood.constants(columns.precision))
+    rest += (weights * (tile.kinds == EXACT)) @ tile.by_cell(
+        likelihood.constants(columns.precision)
+    )
     if tile.intervals and terms.excess is not None:
         rest += weights[tile.intervals.cells] @ terms.excess
-    if logs is not None:
-        rest += likelihood.tails / 2 * (weights @ logs)
     information, slope, curvature = (
         weights if own is None else weights * own
         for own in (terms.information, terms.slope, terms.curvature)
