@@ -124,6 +124,10 @@ def cost(run):
         yield {"work": "20 draws, over one `complete`", "model": f"`{name}`", "result": result}
 
 
+def _write(matrix, path):
+    givdist.write_store(matrix.data(), path)
+
+
 def _describe_on_small_workers(model, path, limit):
     with local_cluster(2, limit) as client:
         workers = set(client.nthreads())
@@ -137,7 +141,7 @@ def large(run):
     """At full size the store is ten times the memory of the two workers."""
     rows, columns, rank = run.rows(2_400_000), run.pick(1000, 10), run.pick(12, 2)
     matrix, path = stores.PlantedChunks(rows, columns, rank, run.seed), run.folder / "large.zarr"
-    memory.apart(givdist.write_store, matrix.data(), path)
+    memory.apart(_write, matrix, path)
     model = givdist.IntervalNMF(rank).fit(givdist.open_store(path).isel(row=slice(10_000)))
     yield {
         "work": f"`describe` on {9 * rows * columns / 2**30:.1f} GiB, two workers of 1 GiB",

@@ -8,6 +8,9 @@ from typing import Self
 
 import numpy as np
 
+# A merge holds several copies of its points, so more than this are taken a draw at a time.
+MERGED_AT_ONCE = 2**18
+
 
 @dataclass(frozen=True)
 class Moments:
@@ -67,6 +70,9 @@ class Digest:
 
     @classmethod
     def merged(cls, parts: list[Self], most: int) -> Self:
+        if parts[0].points.ndim > 2 and sum(part.points.size for part in parts) > MERGED_AT_ONCE:
+            slabs = zip(*([cls(own, p.weights) for own in p.points] for p in parts), strict=True)
+            return cls.stacked([cls.merged(list(same), most) for same in slabs])
         points = np.concatenate([part.points for part in parts], -1)
         weights = np.concatenate([part.weights for part in parts])
         if (weights == 1).all():

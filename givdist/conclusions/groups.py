@@ -16,6 +16,7 @@ from givdist.parsing.options import suggest
 from givdist.runtime.executor import current_executor
 from givdist.runtime.graph import Graph, add_up
 from givdist.runtime.grid import Grid
+from givdist.runtime.plan import cut
 
 BLANK = "(blank)"
 # Each group of each column has its own summary of each draw, and its own lines.
@@ -73,18 +74,21 @@ class Groups:
 
 def _count_measured(shared: tuple[int, np.ndarray], block: Block, codes: np.ndarray) -> np.ndarray:
     groups, thresholds = shared
-    row, column = block.positions()
-    column, width = column + block.origin[1], len(thresholds)
-    exact = block.mask & (block.lo == block.hi)
-    decided = block.mask & ((block.hi <= thresholds[column]) | (block.lo > thresholds[column]))
-    counts = []
-    for cells in (exact, decided):
-        places = row[cells] * width + column[cells]
-        if block.columns is not None:  # a repeated cell counts once
-            places = np.unique(places)
-        places = codes[places // width] * width + places % width
-        counts.append(np.bincount(places, minlength=groups * width).reshape(groups, width))
-    return np.stack(counts)
+    width, counts = len(thresholds), np.zeros((2, groups * len(thresholds)), np.int64)
+    # In bands, since a cell's position takes more memory than the cell.
+    for rows in cut(block.shape[0], max(1, 2**18 * block.shape[0] // max(len(block.lo), 1))):
+        band = block.band(rows)
+        row, column = band.positions()
+        column = column + block.origin[1]
+        is_clear = (band.hi <= thresholds[column]) | (band.lo > thresholds[column])
+        for own, cells in zip(counts, (band.lo == band.hi, is_clear), strict=True):
+            places = (row * width + column)[cells & band.mask]
+            if band.columns is not None:  # a repeated cell counts once
+                places = np.unique(places)
+            own += np.bincount(
+                codes[rows][places // width] * width + places % width, None, len(own)
+            )
+    return counts.reshape(2, groups, width)
 
 
 def _label_columns(data: xr.Dataset) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from scipy import stats
 from statsmodels.stats.proportion import proportion_confint
 
 from givdist import InputError, correlate, describe, from_bounds, pool, read_table
-from givdist.conclusions import summaries
+from givdist.conclusions import accumulators, summaries
 from givdist.conclusions.accumulators import Digest, Moments
 from tests.conclusions.sampler import LogNormal
 
@@ -133,6 +133,7 @@ def test_a_large_tables_quantiles_are_well_within_their_intervals(monkeypatch, o
     exact = describe(LogNormal().fit(values), values, n=2)
     monkeypatch.setattr(summaries, "EXACT_CELLS", 0)
     monkeypatch.setattr(summaries, "POINTS", 0)  # the coarsest digest
+    monkeypatch.setattr(accumulators, "MERGED_AT_ONCE", 1000)
     digested = describe(LogNormal((5000, 2)).fit(values), values, n=2)
     reach = (exact["upper"] - exact["lower"]) / 2
     for name in ("estimate", "lower", "upper"):
