@@ -1,20 +1,26 @@
 """Tiny uses of the public interface, which between them call every kernel in every way."""
 
-import itertools
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import dask
 import numpy as np
+import pandas as pd
 import xarray as xr
+from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 
 import givdist
 
+MEASURED = [{}, {"solver": "mu"}, {"noise": "shared"}, {"noise": "column", "scale": "log"}]
+WITH_SIGMA = [{}, {"likelihood": "normal"}, {"scale": "log"}]
+COUNTED = [{}, {"likelihood": "normal"}, {"likelihood": "poisson"}]
+COUNTED += [{"likelihood": "poisson", "solver": "mu"}]
+
 
 def tables(dtype: type) -> list[xr.Dataset]:
-    """Dense and sparse tables, with every kind of cell and with exact cells alone."""
+    """Dense and sparse tables, with every kind of cell, with exact ones alone, and with sigma."""
     random = np.random.default_rng(0)
     values = random.gamma(2, size=(60, 2)) @ random.gamma(2, size=(2, 12))
     values = (values * random.lognormal(0, 0.05, values.shape)).astype(dtype)
@@ -27,33 +33,62 @@ def tables(dtype: type) -> list[xr.Dataset]:
         givdist.from_bounds(values, values),
         givdist.from_triplets(*seen, lo[seen], hi[seen]),
         givdist.from_triplets(*seen, values[seen]),
+        givdist.from_bounds(lo, hi, sigma=values / 20),
+        givdist.from_triplets(*seen, lo[seen], hi[seen], sigma=values[seen] / 20),
     ]
 
 
-def factorise(data: xr.Dataset | Path) -> None:
-    for settings in ({"solver": "mu"}, {"noise": "shared"}, {"noise": "column", "scale": "log"}):
+def counts(dtype: type) -> list[xr.Dataset]:
+    """Dense with gaps and intervals, sparse with gaps, and sparse with zeros."""
+    random = np.random.default_rng(0)
+    rates = random.gamma(1, size=(60, 2)) @ random.gamma(1, size=(2, 12))
+    values, kind = random.poisson(rates).astype(dtype), random.integers(10, size=rates.shape)
+    lo = np.where(kind == 0, np.nan, values)
+    hi, seen = lo + (kind == 1), np.nonzero(kind)
+    return [
+        givdist.from_bounds(lo, hi),
+        givdist.from_triplets(*seen, lo[seen], hi[seen]),
+        givdist.from_sparse(sparse.csr_array(values), absent="zero"),
+    ]
+
+
+def factorise(data: xr.Dataset | Path, each_of: list[dict[str, str]]) -> None:
+    for settings in each_of:
         model = givdist.IntervalNMF(2, max_iter=3, random_state=0, **settings).fit(data)
         model.complete(data).compute()
+        model.draw(data, 1, random_state=0).compute()
+        model.outliers(data)
         model.score(data)
     givdist.select_rank(data, [1, 2], max_iter=3, random_state=0)
 
 
-def impute(data: xr.Dataset) -> None:
-    givdist.NeuralImputer(random_state=0).fit(data).complete(data).compute()
+def impute(dtype: type) -> None:
+    """A table with intervals, one with a category, and one with more columns than rows."""
+    data = tables(dtype)[0]
+    numbers = pd.DataFrame(data["lo"].where(data["lo"] == data["hi"]).values).add_prefix("c")
+    mixed = numbers.assign(kind=np.resize(np.array(["a", "b", None]), len(numbers)))
+    for table in (data, mixed, numbers.to_numpy().T):
+        imputer = givdist.NeuralImputer(random_state=0).fit(table)
+        imputer.complete(table).compute()
+        imputer.draw(table, 1, random_state=0).compute()
 
 
 def exercise() -> None:
     with TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
-        for number, data in enumerate(itertools.chain(tables(np.float32), tables(np.float64))):
-            factorise(data)
-            # As on a cluster: read from a store, in several blocks.
-            store = Path(folder, f"{number}.zarr")
-            givdist.write_store(data, store)
-            with dask.config.set({"givdist.block-shape": (32, 8)}):
-                factorise(store)
         for dtype in (np.float32, np.float64):
-            impute(tables(dtype)[0])
+            cases = [(data, WITH_SIGMA if "sigma" in data else MEASURED) for data in tables(dtype)]
+            for data, settings in cases + [(data, COUNTED) for data in counts(dtype)]:
+                factorise(data, settings)
+                # As on a cluster: read from a store, in several blocks.
+                store = Path(folder, "table.zarr")
+                givdist.write_store(data, store, overwrite=True)
+                with dask.config.set({"givdist.block-shape": (32, 8)}):
+                    factorise(store, settings)
+            impute(dtype)
+        # Long enough for the network that learns from every row.
+        x, y = np.random.default_rng(0).normal(size=(2, 8_500))
+        givdist.NeuralImputer().fit_transform(np.c_[x, y, np.where(x < 1, x * y, np.nan)])
 
 
 if __name__ == "__main__":

@@ -1,7 +1,9 @@
 """The Dockerfile's steps in a clean environment, and the chart's commands run on the result."""
 
 import base64
+import importlib
 import os
+import pkgutil
 import socket
 import ssl
 import stat
@@ -18,9 +20,11 @@ import s3fs
 import trustme
 from distributed import Client
 from distributed.security import Security
+from numba.extending import is_jitted
 from packaging.utils import canonicalize_name
 
 import givdist
+import givdist.kernels
 from deploy.image.processors import best_level, levels
 from givdist.jobs.records import read_status, task_key
 from tests.deploy.image import DOCKERFILE, REPOSITORY, build, instructions
@@ -204,6 +208,15 @@ def test_the_constraints_pin_exactly_what_is_installed(image):
 
 def test_any_user_can_read_the_image(image):
     assert [p for p in image.prefix.rglob("*") if not p.lstat().st_mode & stat.S_IROTH] == []
+
+
+def test_the_workload_reaches_every_kernel(image):
+    """A kernel that it leaves out would be compiled by every pod that needs it."""
+    built = "\n".join(kernels(image.prefix / "image" / "kernels" / next(iter(levels()))))
+    for found in pkgutil.iter_modules(givdist.kernels.__path__, "givdist.kernels."):
+        for name, kernel in vars(importlib.import_module(found.name)).items():
+            if is_jitted(kernel) and kernel.stats.cache_path:
+                assert f".{name}_" in built
 
 
 def test_a_new_process_compiles_nothing(image, tmp_path):
