@@ -73,10 +73,10 @@ def table(run, only):
                 run,
                 lambda: seconds_per_pass(places[0]),
                 lambda: seconds_per_pass(places[1]),
-                at_most=1.25,
+                at_most=1,
                 warm=lambda: None,
             )
     work = (
         "a streamed pass from S3 with 30 ms of delay, planted(100000, 1000, 12), one 1 GiB worker"
     )
-    yield {"work": work, "against": "the same from a local disk"} | row
+    yield {"work": work, "against": "the same from a local disk"} | row | {"target": ""}

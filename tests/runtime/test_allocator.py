@@ -9,7 +9,7 @@ SCRIPT = """
 import resource, sys, numpy as np
 if sys.argv[1:]: import givdist.runtime
 before = resource.getrusage(resource.RUSAGE_SELF).ru_minflt
-for _ in range(200): np.ones(2**17)
+for _ in range(200): np.ones(3 * 2**17)
 print(resource.getrusage(resource.RUSAGE_SELF).ru_minflt - before)
 """
 
