@@ -131,20 +131,23 @@ def _write(matrix, path):
 def _describe_on_small_workers(model, path, limit):
     with local_cluster(2, limit) as client:
         workers = set(client.nthreads())
-        took = seconds(lambda: givdist.describe(model, path))
+        took = seconds(lambda: givdist.describe(model, path, n=2))
         peaks = " and ".join(client.run(memory.peak).values())
         restarted = len(workers - set(client.nthreads()))
     return f"{took:.0f} s; client {memory.peak()}; workers {peaks}; {restarted} restarted"
 
 
 def large(run):
-    """At full size the store is ten times the memory of the two workers."""
+    """At full size the store is ten times the memory of the two workers.
+
+    More draws add time, and a digest each for every chunk in hand.
+    """
     rows, columns, rank = run.rows(2_400_000), run.pick(1000, 10), run.pick(12, 2)
     matrix, path = stores.PlantedChunks(rows, columns, rank, run.seed), run.folder / "large.zarr"
     memory.apart(_write, matrix, path)
-    model = givdist.IntervalNMF(rank).fit(givdist.open_store(path).isel(row=slice(10_000)))
+    model = givdist.IntervalNMF(rank).fit(givdist.open_store(path).isel(row=slice(2000)))
     yield {
-        "work": f"`describe` on {9 * rows * columns / 2**30:.1f} GiB, two workers of 1 GiB",
+        "work": f"`describe`, 2 draws of {9 * rows * columns / 2**30:.1f} GiB, two workers of 1 GiB",
         "model": f"`IntervalNMF({rank})`",
         "result": memory.apart(_describe_on_small_workers, model, path, "1GiB"),
     }
