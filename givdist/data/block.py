@@ -78,6 +78,14 @@ class Block:
         rows = np.repeat(np.arange(height), np.diff(self.starts))
         return rows, np.tile(np.arange(width), height) if self.columns is None else self.columns
 
+    def observed(self) -> np.ndarray:
+        """A dense array, with 1 for each cell that is observed and 0 for each that is not."""
+        if self.columns is None:
+            return self.mask.reshape(self.shape).astype(np.float32)
+        seen = np.zeros(self.shape, np.float32)
+        seen[tuple(where[self.mask] for where in self.positions())] = 1
+        return seen
+
     def band(self, rows: slice) -> Self:
         """A view of consecutive rows."""
         starts = self.starts[rows.start : rows.stop + 1]

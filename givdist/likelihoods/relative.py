@@ -112,7 +112,7 @@ class Relative(Normal):
     def predictive(
         self, fitted: Any, variance: Any, precision: Any, scaling: Scaling, doubt: Any, shift: Any
     ) -> Predictive:
-        fitted = _above_zero(fitted, variance)
+        fitted = _above_zero(fitted, variance + shift**2)
         std = np.sqrt(1 / precision + self._bent(fitted, variance)) / self.gain
         mean = np.arcsinh(fitted / self.knee)
         if np.ndim(shift):

@@ -60,9 +60,8 @@ class Rectangle:
         support = self.model.support
         if support is None or support.unlinked is None:
             return 0.0
-        extra = np.tile(support.unlinked, (self.block.shape[0], 1))
-        extra[tuple(where[self.block.mask] for where in self.block.positions())] = 0
-        return extra
+        seen = self.block.observed()
+        return seen @ support.unlinked.T * (1 - seen)
 
 
 def apply(

@@ -75,7 +75,6 @@ class Model:
         by_column["importance"] = spec.importance
         if own := self.support:
             by_column |= {"measured": own.measured, "censored": own.censored}
-            by_column["unlinked"] = own.unlinked
         variables = {
             "rows": (("row", "factor"), as_array(fit.rows)),
             "signatures": ("row", as_array(self.signatures)),
@@ -84,6 +83,8 @@ class Model:
         } | {name: ("column", own) for name, own in by_column.items() if own is not None}
         if spec.pinned is not None:
             variables["pinned"] = (("column", "component"), spec.pinned)
+        if self.support and self.support.unlinked is not None:
+            variables["unlinked"] = (("column", "other_column"), self.support.unlinked)
         attrs = {
             "form": {"rank": spec.rank, "intercept": spec.intercept, "uncertain": spec.has_prior},
             "likelihood": numbers,

@@ -24,6 +24,7 @@ class Support:
     # The cells that show its spread, being exact or between two bounds; and the others' share.
     measured: np.ndarray
     censored: np.ndarray
+    # What `unlinked_variance` gives.
     unlinked: np.ndarray | None = None
 
     @classmethod
@@ -32,7 +33,7 @@ class Support:
         return cls(survey.observed - survey.one_sided, censored, unlinked)
 
     def __getitem__(self, columns: Any) -> Self:
-        unlinked = None if self.unlinked is None else self.unlinked[columns]
+        unlinked = None if self.unlinked is None else self.unlinked[columns][:, columns]
         return type(self)(self.measured[columns], self.censored[columns], unlinked)
 
     @property
@@ -50,7 +51,7 @@ class Support:
 
 
 def unlinked_variance(sample: Block, spec: Spec, fit: Factors) -> np.ndarray | None:
-    """By column, the variance to add in its gaps, for leaning on columns never seen beside it.
+    """The variance that a gap in one column gains from each cell in its row, by that cell's column.
 
     Two panels that share few columns may each be turned at will in the components' space. So what
     one seems to say about the other, beyond what the shared columns say, may as well be wrong.
@@ -60,24 +61,25 @@ def unlinked_variance(sample: Block, spec: Spec, fit: Factors) -> np.ndarray | N
     if width > MOST_COLUMNS or 2 * sample.mask.sum() > height * (2 * width - 1):
         return None
     sample = sample.take_rows(np.arange(0, height, -(-height // MOST_ROWS)))
-    seen = np.zeros(sample.shape, np.float32)
-    seen[tuple(where[sample.mask] for where in sample.positions())] = 1
+    seen = sample.observed()
     counts = seen.sum(0)
     if np.sort(counts)[:2].sum() > len(seen):  # then every two columns meet
         return None
     together = seen.T @ seen
-    # How often each column is there when this one is not; and whether it is, by design, never else.
-    beside = (counts - together) / np.maximum(len(seen) - counts, 1)[:, None]
+    # Too seldom together to fix their components, and not by chance.
     apart = (together < rank) & (np.outer(counts, counts) / len(seen) > 4 * rank)
     if not apart.any():
         return None
-    factors, extra = fit.columns[:, :rank].astype(np.float64), np.zeros(width)
+    factors, extra = fit.columns[:, :rank].astype(np.float64), np.zeros((width, width))
     weights, prior = 1 / spec.likelihood.typical_noise(fit.precision), fit.row_prior.covariance
     for j in np.flatnonzero(apart.any(1)):
+        # How often each column is there, in the rows that have those.
+        beside = together[apart[j]].sum(0) / counts[apart[j]].sum()
         linked, every = (
             np.linalg.inv(prior) + factors.T * (weights * shares) @ factors
-            for shares in (beside[j] * ~apart[j], beside[j])
+            for shares in (beside * ~apart[j], beside)
         )
         # A wrong guess is off by twice the variance that it claims to explain.
-        extra[j] = 2 * factors[j] @ (np.linalg.inv(linked) - np.linalg.inv(every)) @ factors[j]
+        claimed = factors[j] @ (np.linalg.inv(linked) - np.linalg.inv(every)) @ factors[j]
+        extra[j] = 2 * claimed * apart[j] / (beside @ apart[j])
     return extra.clip(0)
