@@ -11,7 +11,7 @@ from givdist.kernels import cells
 from givdist.kernels.hashing import uniform
 
 # A column's deciles come from at most this many of its values, and all columns' from this many.
-DEPTH, MOST_VALUES = 256, 2**21
+DEPTH, MOST_VALUES = 256, 2**20
 # A fence stands this many times the distance between the outer deciles beyond each: nine standard
 # deviations from the mean of a normal column.
 REACH = 3.0

@@ -6,6 +6,7 @@ fall as `|z|^-k`. A large `k` is normal noise that a typo cannot steer, at next 
 """
 
 import math
+from functools import cache
 
 import numpy as np
 from scipy import special
@@ -55,6 +56,7 @@ def loss(squares: np.ndarray, tails: float) -> np.ndarray:
     return (np.minimum(squares, tails) + tails * np.log(np.maximum(squares / tails, 1))) / 2
 
 
+@cache
 def log_mass(tails: float) -> float:
     """The log of the area under `exp(-loss)`, over a normal's."""
     return math.log(math.erf(math.sqrt(tails / 2)) + 2 * _tail_mass(tails))

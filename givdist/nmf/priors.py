@@ -65,10 +65,13 @@ class Prior:
     def learn(cls, packed: np.ndarray, inflation: float = 0.0) -> Self:
         """The best prior for factors with those moments. `inflation` broadens it."""
         moments = Moments.of(packed)
-        mean, outer = (each / max(moments.weight, 1) for each in (moments.total, moments.outer))
-        squares = outer.diagonal()
-        margin = (1e-9 + inflation) * (squares + squares.sum() * (1e-2 / len(mean))) + 1e-30
-        return cls(np.vstack([outer - mean[:, None] * mean + np.diag(margin), mean]))
+        table = np.concatenate([moments.outer, moments.total[None]]) / max(moments.weight, 1)
+        learned = cls(table)
+        mean, diagonal = learned.mean, table.reshape(-1)[: -len(table) + 1 : len(table)]
+        margin = (1e-9 + inflation) * (diagonal + diagonal.sum() * (1e-2 / len(mean))) + 1e-30
+        learned.covariance[:] -= mean[:, None] * mean
+        diagonal += margin
+        return learned
 
     @classmethod
     def around(cls, factors: np.ndarray, inflation: float) -> Self:
@@ -109,16 +112,16 @@ class Prior:
     def pull(self, factors: np.ndarray, gradient: Any, bounds: np.ndarray, active: bool) -> Pull:
         """`gradient` is the data's. A prior that is not `active` only keeps the bounds."""
         precision, size = self._inverse[0] * active, len(bounds)
-        return Pull(precision, np.ones(1), 0, np.zeros((1, size)), self.lower(factors, bounds))
+        return Pull(precision, np.ones(1), None, np.zeros((1, size)), self.lower(factors, bounds))
 
     def divergence(self, factors: Any, covariance: Any, log_det: Any, weight: Any) -> np.ndarray:
         """Each factor's KL divergence from the prior, given its `log det H` and its weight."""
         distances = weight * self._distances(factors, covariance)
-        return (distances + self._inverse[1] - len(self.mean) + log_det) / 2
+        return (distances + log_det + (self._inverse[1] - len(self.mean))) / 2
 
     def _distances(self, factors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         doubled = self._inverse[0] * multiplicity(len(self.mean))
-        return squared_distances(factors, covariance, np.array(self.mean), doubled)
+        return squared_distances(factors, covariance, self.mean.copy(), doubled)
 
     @cached_property
     def _inverse(self) -> tuple[np.ndarray, float]:

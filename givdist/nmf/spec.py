@@ -1,6 +1,7 @@
 """The model that a solver is asked to fit."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -31,40 +32,40 @@ class Spec:
             self, likelihood=self.likelihood[columns], pinned=pinned, importance=importance
         )
 
-    @property
+    @cached_property
     def width(self) -> int:
         return self.rank + self.intercept
 
-    @property
+    @cached_property
     def known(self) -> int:
         """How many of the first components have a pinned entry."""
         held = () if self.pinned is None else np.flatnonzero(~np.isnan(self.pinned).all(0))
         return int(max(held, default=-1)) + 1
 
-    @property
+    @cached_property
     def packed(self) -> int:
         return packed_size(self.width)
 
-    @property
+    @cached_property
     def covariance_size(self) -> int:
         return self.packed * self.has_prior
 
-    @property
+    @cached_property
     def propagates(self) -> bool:
         """Whether one side's covariances enter the other's steps."""
         return self.has_prior and self.likelihood.propagates
 
-    @property
+    @cached_property
     def cost(self) -> Cost:
         per_column = self.packed + self.covariance_size + 2 * self.width
         return Cost(per_row=self.width, per_column=per_column)
 
-    @property
+    @cached_property
     def row_bounds(self) -> np.ndarray:
         # An intercept can absorb any shift of the rows, so they are shifted above zero at the end.
         return np.full(self.rank, -np.inf if self.intercept else 0.0)
 
-    @property
+    @cached_property
     def column_bounds(self) -> np.ndarray:
         return np.array([0.0] * self.rank + [-np.inf] * self.intercept)
 

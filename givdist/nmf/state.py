@@ -10,6 +10,7 @@ import numpy as np
 
 from givdist.nmf.priors import Prior
 from givdist.nmf.spec import Spec
+from givdist.runtime.graph import usable
 
 
 class Side(NamedTuple):
@@ -24,7 +25,7 @@ class Side(NamedTuple):
     @classmethod
     def of(cls, state: np.ndarray, spec: Spec) -> Self:
         parts = state[:, : spec.width], state[:, spec.width : spec.width + spec.covariance_size]
-        return cls(*(np.require(part, requirements=["C", "A", "W"]) for part in parts))
+        return cls(*(usable(part) for part in parts))
 
     def packed(self) -> np.ndarray:
         return np.hstack(self)
@@ -48,7 +49,9 @@ class ColumnState(NamedTuple):
         return cls(*Side.of(state, spec), state[:, -spec.width - 1 : -1], state[:, -1])
 
     def packed(self) -> np.ndarray:
-        return np.column_stack(self).astype(self.factors.dtype, copy=False)  # type: ignore[arg-type]
+        assert self.previous is not None and self.log_det is not None
+        parts = self.factors, self.covariance, self.previous, self.log_det[:, None]
+        return np.concatenate(parts, 1, dtype=self.factors.dtype)
 
 
 class RowState(NamedTuple):

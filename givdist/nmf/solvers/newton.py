@@ -26,6 +26,8 @@ BROAD = 10.0
 # The factors' uncertainty is phased in over this many passes. At full strength from the start, it
 # switches off weak components before they have found their signal, and they never come back.
 RAMP = 10
+# With more cells to a factor than this the covariances are small, and the ramp is shorter to match.
+THICK = 8
 # With this many cells to a factor, the start is poor and the components are slow to tell apart. So
 # the priors are kept broader for a while. With fewer, the data cannot support them all in any case.
 THIN, SHELTER, SHELTERED_PASSES = (1, 4), 0.3, 20
@@ -62,7 +64,7 @@ class NewtonSolver:
             "best_column_prior": Prior.around(columns, 0.0 if start.fitted else BROAD).table,
             "momentum": 0.0,
             "streak": 0,
-            "ramp": 0 if start.fitted or not self.spec.propagates else RAMP,
+            "ramp": 0 if start.fitted or not self.spec.propagates else self._ramp,
             "objectives": [],
         }
 
@@ -120,6 +122,14 @@ class NewtonSolver:
             "objectives": [*objectives, objective],
         }
 
+    @property
+    def _thickness(self) -> float:
+        return self.observed / (sum(self.tiles.grid.shape) * self.spec.rank)
+
+    @property
+    def _ramp(self) -> int:
+        return max(2, math.ceil(RAMP * min(1, THICK / self._thickness)))
+
     def _prior(self, state: State, side: str) -> Prior:
         kind = PRIORS[self.spec.likelihood.factor_priors[SIDES.index(side)]]
         return kind(state[f"best_{side}_prior"])
@@ -144,6 +154,9 @@ class NewtonSolver:
     def remaining_gain(self, state: State) -> float:
         """How far the objective has moved of late. The window outlasts any run of retreats."""
         recent = state["objectives"][max(state["ramp"] - 2, 1) :][-WINDOW - 1 :]
+        # On thick data the steps are all but exact, so two in a row show the pace of four.
+        if self._thickness > 2 * THICK and min(state["streak"], len(recent)) >= 3:
+            return (max(recent[-3:]) - min(recent[-3:])) * WINDOW / 2
         if len(recent) <= WINDOW or state.get("overflows"):
             return math.inf
         return max(recent) - min(recent)

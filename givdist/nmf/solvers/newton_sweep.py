@@ -1,5 +1,6 @@
 """One pass of the default solver. The steps are numbered as in docs/method.md."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,6 +17,7 @@ from givdist.nmf.posterior import variance_terms
 from givdist.nmf.priors import Prior
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import ColumnState, Side
+from givdist.runtime.graph import usable
 from givdist.runtime.sweeps import Rows, Sums
 
 # The covariance of columns that have not been fitted yet, as a share of their mean square.
@@ -160,11 +162,11 @@ class NewtonSweep:
         start = np.ascontiguousarray(row_state[:, : spec.width])
         step = self._row_step(own, start)  # 3
         side = step.side if self.moves_rows else Side(start, step.side.covariance)
-        times, divergence = own.times * (own.cells > 0), 0.0
+        times, divergence = np.multiply(own.times, own.cells > 0, dtype=float), 0.0
         if spec.has_prior:
             divergence = times @ self.row_prior.divergence(*side, step.log_det, step.prior_weight)
-        suspect = np.count_nonzero(own.set_aside > -np.log(SET_ASIDE))
-        moments = factor_moments(*side, (times * step.prior_weight).astype(float), spec.rank)
+        suspect = np.count_nonzero(own.set_aside > -math.log(SET_ASIDE))
+        moments = factor_moments(*side, times * step.prior_weight, spec.rank)
         return Rows(*side, RowTotals(moments, divergence, int(suspect)))
 
     def _row_step(self, sums: RowSums, factors: np.ndarray) -> Step:
@@ -249,8 +251,11 @@ class NewtonSweep:
         """`trust` multiplies the prior's weight. A factor that is not `seen` gets the prior."""
         spec, size = self.spec, len(bounds)
         pull = prior.pull(factors, gradient[:, :size], bounds, spec.has_prior)
-        weight, stiffness = pull.weight if trust is None else pull.weight * trust, pull.stiffness
-        if np.ndim(pull.slope):
+        weight, stiffness = (
+            pull.weight if trust is None else pull.weight * trust.astype(float),
+            pull.stiffness,
+        )
+        if pull.slope is not None:
             gradient = (gradient + pull.slope).astype(gradient.dtype)
         if pinned is not None:
             stiffness = stiffness + np.pad(PIN * ~np.isnan(pinned), ((0, 0), (0, size - spec.rank)))
@@ -259,10 +264,10 @@ class NewtonSweep:
             curvature,
             gradient,
             factors,
-            np.array(pull.lower),
-            np.array(prior.mean),
+            usable(pull.lower),
+            prior.mean.copy(),
             pull.precision,
-            weight.astype(float)[:, None],
+            weight[:, None],
             stiffness,
             8 * float(np.finfo(factors.dtype).eps),
             covariance,
@@ -286,7 +291,7 @@ def linearise(
     likelihood = spec.likelihood
     terms = likelihood.linearise(tile, fitted, columns.precision, columns.leverage)
     logs, rest = None, 0.0
-    if np.isfinite(likelihood.tails):
+    if likelihood.tails < math.inf:
         reach = likelihood.reach(columns.precision)
         terms, logs = tempered(terms, tile, reach, likelihood.tails > CHOICES[-1])
     if logs is not None:
