@@ -17,6 +17,7 @@ from givdist.store.location import (
     filesystem,
     folder_of,
     is_remote,
+    name_of,
     reaching,
     resolve,
 )
@@ -70,6 +71,8 @@ def entries_of(url: str) -> set[str]:
 
 
 def _is_taken(url: str) -> bool:
+    if not name_of(url):
+        raise StoreError(f"Cannot write {url}: it is a whole bucket or disk. Add a name within it.")
     if not is_remote(url) and not os.path.isdir(folder_of(url)):
         raise StoreError(f"Cannot write {url}: its folder does not exist. Create it first.")
     return exists(url)

@@ -57,18 +57,23 @@ def _refuse_secrets(url: str) -> None:
 
 
 def name_of(url: str) -> str:
-    return UPath(url).name
+    return _path(url).name
 
 
 def folder_of(url: str) -> str:
     # Cut from the URL itself, since UPath leaves the host out when it writes one.
-    return url.removesuffix(f"/{name_of(url)}") if is_remote(url) else str(UPath(url).parent)
+    return url.removesuffix(f"/{name_of(url)}") if is_remote(url) else str(_path(url).parent)
 
 
 def contains(outer: str, inner: str) -> bool:
     """Whether `inner` is `outer` or lies within it, however the two are spelled."""
-    within = UPath(inner)
-    return _identity(UPath(outer)) in map(_identity, [within, *within.parents])
+    within = _path(inner)
+    return _identity(_path(outer)) in map(_identity, [within, *within.parents])
+
+
+def _path(url: str) -> UPath:
+    with _opening(url):
+        return UPath(url)
 
 
 def _identity(path: UPath) -> Hashable:
@@ -87,13 +92,19 @@ def _identity(path: UPath) -> Hashable:
 def filesystem(url: str) -> tuple[fsspec.AbstractFileSystem, str]:
     if not is_remote(url):
         return fsspec.filesystem("file"), url
-    try:
+    with _opening(url):
         system, path = fsspec.url_to_fs(url)
+    system.invalidate_cache()  # other processes write here too
+    return system, path
+
+
+@contextmanager
+def _opening(url: str) -> Iterator[None]:
+    try:
+        yield
     except (ImportError, ValueError) as error:
         hint = "Install givdist with its s3 extra." if url.startswith("s3") else f"{error}."
         raise StoreError(f"Cannot open {url}. {hint}") from None
-    system.invalidate_cache()  # other processes write here too
-    return system, path
 
 
 @contextmanager

@@ -1,6 +1,9 @@
+import gc
+
 import pytest
 import s3fs
 
+from givdist.store import arrays
 from tests.servers import minio
 
 
@@ -10,6 +13,9 @@ def s3_server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("s3")
     with minio(folder) as env:
         yield folder / "lab", env
+    # Their connections are to this server.
+    arrays._cached_store.cache_clear()
+    gc.collect()
 
 
 @pytest.fixture

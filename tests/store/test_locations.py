@@ -72,3 +72,9 @@ def test_a_url_with_a_secret_is_refused_without_being_repeated(s3, url):
     with pytest.raises(givdist.InputError, match="password or a query") as caught:
         givdist.open_store(url.format(server=server))
     assert "hunter2" not in str(caught.value)
+
+
+@pytest.mark.parametrize("scheme", ["s4", "zip::typo"])
+def test_an_unknown_kind_of_url_is_named(tmp_path, scheme):
+    with pytest.raises(givdist.StoreError, match=f"Cannot open {scheme}://lab/x.zarr"):
+        givdist.IntervalNMF().fit_and_save(f"{scheme}://lab/x.zarr", tmp_path / "model.zarr")

@@ -173,3 +173,18 @@ def test_a_wrong_key_or_bucket_is_named(s3, tmp_path, url):
     with pytest.raises(givdist.StoreError) as refusal:
         call_givdist("fit", url, "-o", tmp_path / "model.zarr")
     assert str(refusal.value) == f"{url} does not exist. Check the path."
+
+
+def test_a_store_that_a_file_manager_uploaded_is_replaced(s3):
+    url = "s3://lab/uploaded/x.zarr"
+    givdist.write_store([[1.0]], url)
+    for folder in ("", "lo/", "lo/c/", "lo/c/7/"):
+        # Such programs mark each folder with an empty object.
+        s3.call_s3("put_object", Bucket="lab", Key=f"uploaded/x.zarr/{folder}", Body=b"")
+    givdist.write_store([[2.0]], url, overwrite=True)
+    assert (total(url), names(s3, "lab/uploaded")) == (2, ["x.zarr"])
+
+
+def test_a_whole_bucket_is_no_place_for_an_output(s3):
+    with pytest.raises(givdist.StoreError, match="a whole bucket"):
+        givdist.IntervalNMF(1, checkpoint="s3://lab/").fit(TABLE)
