@@ -11,6 +11,8 @@ import givdist
 from benchmarks.workloads import Case, soil_table
 
 TABLES = ("soil", "olive", "cancer", "stlouis", "baltimore")
+# No estimator was developed on these.
+FURTHER_TABLES = ("DAAG/ais", "MASS/UScrime", "Ecdat/Crime", "carData/Prestige", "MASS/crabs")
 PERCENTILES = (30, 70)
 
 

@@ -11,11 +11,11 @@ import dask
 import numpy as np
 import pandas as pd
 import xarray as xr
-from sklearn.base import clone
 from sklearn.decomposition import NMF
 
 import givdist
 from benchmarks import imputation, stores
+from benchmarks.accuracy import kl_model
 from benchmarks.timing import (
     GIVDIST,
     command,
@@ -26,7 +26,7 @@ from benchmarks.timing import (
     timed,
 )
 from benchmarks.transcription import Transcription
-from benchmarks.workloads import planted, planted_records, synth
+from benchmarks.workloads import censor, planted, planted_records, sparse_counts, synth
 from givdist import IntervalNMF
 
 
@@ -37,14 +37,6 @@ def paper_solver(rank, iterations):
 def seconds_per_iteration(model):
     """Without the first, which also prepares the blocks."""
     return float(np.median(np.diff(model.history_["seconds"])))
-
-
-def fewest_iterations(model, data, good_enough):
-    """`model`, set to stop as soon as it is `good_enough`. The whole of that fit is then timed."""
-    for count in [*range(1, 30), *range(30, 301, 10)]:
-        if good_enough(model.set_params(max_iter=count, tol=0).fit(data)):
-            return model, f"{count} iteration{'s' * (count > 1)}"
-    return model, "did not reach the peer's result"
 
 
 def paper_iteration(run, dtype=np.float32):
@@ -66,49 +58,36 @@ def paper_iteration_in_float64(run):
 
 def to_the_papers_likelihood(run):
     case = planted(run.rows(2500), run.pick(600, 40), 10, run.seed)
-    paper, ended = Transcription(*case.bounds), []
+    paper, ended, model = Transcription(*case.bounds), [], IntervalNMF()
     with one_core():
         # The peer takes minutes, so it runs once.
         peer = seconds(lambda: ended.extend(paper.run(*paper.start(10), run.pick(1000, 5))))
-        goal = paper.objective(*ended)
-        model, note = fewest_iterations(
-            IntervalNMF(10),
-            case.data,
-            lambda fit: (
-                paper.objective(fit.row_factors_, fit.components_.T, fit.precision_) <= goal
-            ),
-        )
-        whole = seconds(lambda: IntervalNMF(10).fit(case.data))
-        note += f"; {peer / whole:.0f}x to its own convergence"
-        return side_by_side(
-            run, timed(lambda: model.fit(case.data)), lambda: peer, faster=500, note=note
-        )
+        row = side_by_side(run, timed(lambda: model.fit(case.data)), lambda: peer, faster=600)
+    fits = (model.row_factors_ @ model.components_, ended[0] @ ended[1].T)
+    ours, theirs = (rmse(each, case.noiseless) for each in fits)
+    return row | {"note": f"rank {model.n_components_}; RMSE {ours:.3f} against {theirs:.3f}"}
 
 
-def exact_and_complete(run):
-    values = planted(run.rows(8000), run.pick(2000, 40), 16, run.seed, exact=True).values
-    peer = NMF(16, random_state=0)
+def rmse(found, truth):
+    return np.sqrt(np.mean(np.square(found - truth), dtype=np.float64))
 
-    def error(left, right):
-        return np.mean(np.square(values - left @ right), dtype=np.float64)
 
+def exact_and_complete(run, rank=16, faster=3):
+    case = planted(run.rows(8000), run.pick(2000, 40), 16, run.seed, exact=True)
+    model, peer, rows = IntervalNMF(rank), NMF(16, random_state=0), []
     with one_core(), warnings.catch_warnings(action="ignore"):
-        goal = error(peer.fit_transform(values), peer.components_)
-        model, note = fewest_iterations(
-            IntervalNMF(16, prior=None, noise="shared"),
-            values,
-            lambda fit: error(fit.row_factors_, fit.components_) <= goal,
-        )
-        whole = clone(model).set_params(max_iter=None, tol=1e-4)
-        ratio = seconds(lambda: peer.fit(values)) / seconds(lambda: whole.fit(values))
-        note += f" against {peer.n_iter_}; {ratio:.1f}x to its own convergence"
-        return side_by_side(
-            run,
-            timed(lambda: model.fit(values)),
-            timed(lambda: peer.fit(values)),
-            faster=2,
-            note=note,
-        )
+        theirs = timed(lambda: rows.append(peer.fit_transform(case.values)))
+        row = side_by_side(run, timed(lambda: model.fit(case.values)), theirs, faster=faster)
+    fits = (model.row_factors_ @ model.components_, rows[-1] @ peer.components_)
+    ours, theirs = (rmse(each, case.noiseless) for each in fits)
+    return row | {"note": f"rank {model.n_components_}; RMSE {ours:.3f} against {theirs:.3f}"}
+
+
+def choosing_the_rank(run):
+    data = planted(run.rows(2500), run.pick(600, 40), 10, run.seed).data
+    with one_core():
+        fits = (timed(lambda rank=rank: IntervalNMF(rank).fit(data)) for rank in ("auto", 10))
+        return side_by_side(run, *fits, at_most=2)
 
 
 def exact_and_sparse(run):
@@ -124,28 +103,46 @@ def exact_and_sparse(run):
     data = givdist.from_triplets(row[train], column[train], values[train], shape=shape)
     matrix = coo_matrix((values[train], (row[train], column[train])), shape)
     plain = {"center": False, "user_bias": False, "item_bias": False}
-    peer = CMF(
-        16, nonneg=True, lambda_=1, niter=run.pick(60, 2), nthreads=1, verbose=False, **plain
-    )
-
-    def error(predict):
-        return np.sqrt(np.mean((predict(row[test], column[test]) - noiseless[test]) ** 2))
-
+    model, iterations = IntervalNMF(16), run.pick(60, 2)
+    peer = CMF(16, nonneg=True, lambda_=1, niter=iterations, nthreads=1, verbose=False, **plain)
     with one_core():
         peer_seconds = seconds(lambda: peer.fit(matrix))
-        goal = run.pick(0.19, np.inf)
-        model, note = fewest_iterations(
-            IntervalNMF(16), data, lambda fit: error(fit.predict_cells) <= goal
+        found = side_by_side(run, timed(lambda: model.fit(data)), lambda: peer_seconds, faster=10)
+    ours, theirs = (
+        rmse(predict(row[test], column[test]), noiseless[test])
+        for predict in (model.predict_cells, peer.predict)
+    )
+    return found | {"note": f"held-out RMSE {ours:.3f} against {theirs:.3f}"}
+
+
+def relative_iteration(run):
+    """The same table, with noise that grows with the level and has heavy tails."""
+    case, rng = planted(run.rows(5000), run.pick(500, 30), 10, run.seed), np.random.default_rng(0)
+    values = (case.noiseless * np.exp(0.1 * rng.standard_t(3, case.test.shape))).astype(np.float32)
+    bounds = censor(rng, values, *np.percentile(values, [10, 65]))
+    data = givdist.from_bounds(*bounds, ~case.test)
+    real, plain = (
+        IntervalNMF(10, likelihood=name, n_init=1, max_iter=run.pick(12, 3), tol=0)
+        for name in ("auto", "normal")
+    )
+    with one_core():
+        fits = (
+            lambda model=model: seconds_per_iteration(model.fit(data)) for model in (real, plain)
         )
-        whole = IntervalNMF(16)
-        ratio = peer_seconds / seconds(lambda: whole.fit(data))
-        note += f"; {ratio:.0f}x to its own convergence"
-        note += (
-            f", at an RMSE of {error(whole.predict_cells):.3f} against {error(peer.predict):.3f}"
-        )
-        return side_by_side(
-            run, timed(lambda: model.fit(data)), lambda: peer_seconds, faster=10, note=note
-        )
+        return side_by_side(run, *fits, at_most=2) | {"note": real.summary().splitlines()[2]}
+
+
+def sparse_counts_against(run, likelihood, make_peer, faster):
+    counts, left, right = sparse_counts(run.seed, run.rows(20_000), run.pick(5000, 200))
+    data, rank = givdist.from_sparse(counts, "zero"), run.pick(20, 2)
+    model, peer, rows = IntervalNMF(rank, likelihood=likelihood), make_peer(rank), []
+    with one_core(), warnings.catch_warnings(action="ignore"):
+        theirs = seconds(lambda: rows.append(peer.fit_transform(counts)))
+        row = side_by_side(run, timed(lambda: model.fit(data)), lambda: theirs, faster=faster)
+    some = slice(2000)
+    fits = (model.row_factors_[some] @ model.components_, rows[0][some] @ peer.components_)
+    ours, theirs = (rmse(each, left[some] @ right.T) for each in fits)
+    return row | {"note": f"RMSE {ours:.4f} against {theirs:.4f}"}
 
 
 def streamed_pass(run):
@@ -194,7 +191,7 @@ def two_workers(run):
 
 def _two_against_one(run, fit, warm):
     two, one = (_on_a_cluster(workers, fit, warm) for workers in (2, 1))
-    return side_by_side(run, two, one, faster=1.7, warm=warm)
+    return side_by_side(run, two, one, faster=1.8, warm=warm)
 
 
 def _alone(run, iterations):
@@ -218,7 +215,7 @@ def two_cores(run):
 def local_cluster_against_threads(run):
     fit, warm = _cached_fit(run), _cached_fit(run, 1)
     with dask.config.set(num_workers=2):
-        return side_by_side(run, _on_a_cluster(2, fit, warm), fit, at_most=1.25, warm=warm)
+        return side_by_side(run, _on_a_cluster(2, fit, warm), fit, at_most=1.15, warm=warm)
 
 
 def _filling_tables(run, fill, names):
@@ -271,8 +268,8 @@ def fit_command(run):
     if run.soil is None:
         table = (stores.write_text_table(run.folder / "lab.csv", run.rows(4857), 47, run.seed),)
         note = "on a made table of the soil table's size"
-    fit = (*GIVDIST, "fit", *table, "-o", run.folder / "model.zarr", "--rank", 5, "--overwrite")
-    return side_by_side(run, timed(lambda: command(*fit)), _IMPORTS, at_most=2.5, note=note)
+    fit = (*GIVDIST, "fit", *table, "-o", run.folder / "model.zarr", "--overwrite")
+    return side_by_side(run, timed(lambda: command(*fit)), _IMPORTS, at_most=3, note=note)
 
 
 def help_command(run):
@@ -299,18 +296,34 @@ ROWS = {
     ),
     "mu64": ("the same in float64", "the transcription", paper_iteration_in_float64),
     "likelihood": (
-        "the default solver, to the likelihood of 1,000 transcribed iterations, "
-        "planted(2500, 600, 10), one core",
-        "the transcription",
+        "`IntervalNMF().fit`, planted(2500, 600, 10), one core",
+        "1,000 transcribed iterations",
         to_the_papers_likelihood,
     ),
     "exact": (
-        "exact, complete planted(8000, 2000, 16), to the peer's error, one core",
-        "scikit-learn's `NMF`",
+        "`IntervalNMF(16).fit`, exact, complete planted(8000, 2000, 16), one core",
+        "scikit-learn's `NMF(16)`",
         exact_and_complete,
     ),
+    "exact-auto": (
+        "`IntervalNMF().fit`, the same",
+        "the same, told the rank",
+        partial(exact_and_complete, rank="auto", faster=1.5),
+    ),
+    "rank": ("`IntervalNMF().fit`, planted(2500, 600, 10)", "`IntervalNMF(10)`", choosing_the_rank),
+    "relative": ("an iteration with relative noise", "a normal one", relative_iteration),
+    "counts": (
+        "`IntervalNMF(20).fit`, sparse counts, one core",
+        "KL",
+        partial(sparse_counts_against, likelihood="auto", make_peer=kl_model, faster=10),
+    ),
+    "counts-normal": (
+        'the same with `likelihood="normal"`',
+        "scikit-learn's `NMF(20)`",
+        partial(sparse_counts_against, likelihood="normal", make_peer=NMF, faster=2),
+    ),
     "sparse": (
-        "exact planted(20000, 5000, 16), 2 million cells, to a held-out RMSE of 0.19, one core",
+        "`IntervalNMF(16).fit`, exact planted(20000, 5000, 16), 2 million cells, one core",
         "cmfrec",
         exact_and_sparse,
     ),
@@ -356,7 +369,11 @@ ROWS = {
         "`pandas.read_csv(dtype=str)`",
         reading_a_table,
     ),
-    "fit": ("`givdist fit` on the soil table at rank 5", "importing its libraries", fit_command),
+    "fit": (
+        "`givdist fit` on the soil table, with no settings",
+        "importing its libraries",
+        fit_command,
+    ),
     "help": ("`givdist --help`", "the same", help_command),
 }
 

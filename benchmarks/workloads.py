@@ -191,3 +191,12 @@ def sources(seed, rows=500, columns=24, count=6):
     data = givdist.from_bounds(np.where(under, -np.inf, values), np.maximum(values, limits))
     parts = amounts.mean(0)[:, None] * profiles
     return data, sigma, (parts / parts.sum(0)).T
+
+
+def gappy(rows, columns, seed=0):
+    """Rank 3 and a constant, with 15% hidden. Returns the truth, those cells, and the table."""
+    rng = np.random.default_rng(seed)
+    truth = rng.gamma(2, 1, (rows, 3)) @ rng.gamma(2, 1, (3, columns))
+    truth += rng.normal(0, 0.5, truth.shape) + 2
+    hidden = np.random.default_rng(seed + 1).random(truth.shape) < 0.15
+    return truth, hidden, np.where(hidden, np.nan, truth)

@@ -11,7 +11,13 @@ from benchmarks import memory, speed
 
 @pytest.mark.parametrize(
     ("table", "rows"),
-    [("accuracy", 8), ("speed", len(speed.ROWS)), ("memory", len(memory.ROWS)), ("sweep", 42)],
+    [
+        ("accuracy", 11),
+        ("apportionment", 1),
+        ("speed", len(speed.ROWS)),
+        ("memory", len(memory.ROWS)),
+        ("sweep", 42),
+    ],
 )
 def test_a_table_is_printed_whole(table, rows):
     command = (sys.executable, "-m", "benchmarks", table, "--toy")

@@ -33,10 +33,10 @@ class Standardised(NamedTuple):
         mass = tails.log_mass(heavy_from)
         return self.rest - tails.loss(self.squares, heavy_from) - mass * self.information
 
-    def score(self, heavy_from: float) -> float:
-        """The mean log-likelihood, with the variances scaled to suit those tails."""
+    def best_width(self, heavy_from: float) -> float:
+        """How many times the variance would suit those tails best, within a factor of two."""
         times = np.minimum(self.squares, heavy_from).sum() / (self.information.sum() + 1e-9)
-        return float(self.widened(np.clip(times, 0.5, 2)).log_likelihood(heavy_from).mean())
+        return float(np.clip(times, 0.5, 2))
 
     def widened(self, times: Any) -> "Standardised":
         """With that many times the variance. For an interval it holds only nearby."""
@@ -62,14 +62,19 @@ class Normal(Likelihood):
         return cls(tails, table.any_spared, sigma, table.survey.has_sigma_by_column)
 
     def tuned(self, cells: LeftOut, most_tails: float) -> tuple[Self, float]:
-        found = self._calibrated(cells)
+        found, times = self._calibrated(cells)
         # Heavier tails would pass off a source's own episodes as noise, against the uncertainties.
         choices = (tails.ROBUST_PMF,) if self.follows_sigma else tails.CHOICES[::-1]
-        scores = {each: found.score(each) for each in (most_tails, *choices)}
+        scores = {
+            each: found.widened(found.best_width(each)).log_likelihood(each).mean()
+            for each in (most_tails, *choices)
+        }
         best = max(scores, key=scores.__getitem__)
         # The lightest tails cost no time, so they stand unless others are clearly better.
-        best = best if scores[best] > scores[most_tails] + cells.slack else most_tails
-        return replace(self, tails=best), scores[best]
+        own = replace(
+            self, tails=best if scores[best] > scores[most_tails] + cells.slack else most_tails
+        )
+        return own, own._score(cells, found, times)
 
     @property
     def factor_priors(self) -> tuple[str, str]:
@@ -145,13 +150,17 @@ class Normal(Likelihood):
         return self._standardised(cells).log_likelihood(self.tails)
 
     def calibrated_score(self, cells: LeftOut) -> float:
-        return self._calibrated(cells).score(self.tails)
+        return self._score(cells, *self._calibrated(cells))
 
     def predictive(
         self, fitted: Any, variance: Any, precision: Any, scaling: Scaling, doubt: Any, shift: Any
     ) -> Predictive:
         normals = Normals.of(fitted + shift, np.sqrt(1 / precision + variance), scaling)
         return replace(normals, doubt=doubt, tail_factor=tails.range_factor(self.tails))
+
+    def _score(self, cells: LeftOut, found: Standardised, times: np.ndarray) -> float:
+        exactly = self._standardised(cells, times * found.best_width(self.tails))
+        return float(exactly.log_likelihood(self.tails).mean())
 
     def _on_scale(self, cells: LeftOut) -> tuple[LeftOut, Any]:
         """The cells on the scale where their noise is normal, and the log of that scale's slope."""
@@ -172,8 +181,11 @@ class Normal(Likelihood):
             information[wide], rest[wide] = 1 - left / variance, mass + own / 2
         return Standardised(squares, information, rest)
 
-    def _calibrated(self, cells: LeftOut) -> Standardised:
-        """With each column's variances scaled to fit, so that only the noise's shape is judged."""
+    def _calibrated(self, cells: LeftOut) -> tuple[Standardised, np.ndarray]:
+        """With each column's variances scaled to fit, so that the noise's shape alone is judged.
+
+        Also returns by how many times, for each cell.
+        """
         times = np.ones(len(cells.columns))
         for _ in range(2):
             found, step = self._standardised(cells, times), np.ones(len(times))
@@ -184,5 +196,5 @@ class Normal(Likelihood):
                 step *= ((squares + POOLED_CELLS * pooled) / (counts + POOLED_CELLS))[cells.columns]
             times *= step
             if abs(np.log(step)).mean() < 0.2:
-                return found.widened(step)
-        return self._standardised(cells, times)
+                return found.widened(step), times
+        return self._standardised(cells, times), times

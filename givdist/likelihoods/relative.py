@@ -52,7 +52,7 @@ class Relative(Normal):
         """Each column's knee is its posterior mean, under a prior that the columns share."""
         if not self._grows(cells):
             return self, -np.inf
-        tried = (replace(self, knee=share * self.typical)._calibrated(cells) for share in KNEES)
+        tried = (replace(self, knee=share * self.typical)._calibrated(cells)[0] for share in KNEES)
         heavy_from = min(self.tails, tails.CHOICES[-1])
         evidence = np.array([cells.column_sums(each.log_likelihood(heavy_from)) for each in tried])
         prior = np.full((len(KNEES), 1), 1 / len(KNEES))

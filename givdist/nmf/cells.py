@@ -127,7 +127,10 @@ def draw(own: Rectangle, seed: int, number: int) -> Estimates:
         freedom = model.support.measured + LEAST_FREEDOM
         precision = precision * special.chdtri(freedom, uniform(seeds["noise"], columns)) / freedom
         doubt = model.support.depth_error * normal_draws(seeds["depth"], columns)
-    sides = drawn(own.rows, rows, seeds["rows"]), drawn(own.columns, columns, seeds["columns"])
+    sides = (
+        drawn(own.rows, rows, seeds["rows"], model.spec.likelihood.is_skewed),
+        drawn(own.columns, columns, seeds["columns"]),
+    )
     shift = sides[0] @ sides[1].T - fitted
     predict = own.predict(fitted, own.unlinked(), precision, doubt, shift)
     return {

@@ -62,8 +62,8 @@ def normal_draws(seed: int, first: np.ndarray, second: np.ndarray | int = 0) -> 
     return special.ndtri(uniform(seed, first, second))
 
 
-def drawn(side: Side, positions: np.ndarray, seed: int) -> np.ndarray:
-    """One draw of each factor from its normal."""
+def drawn(side: Side, positions: np.ndarray, seed: int, positive: bool = False) -> np.ndarray:
+    """One draw of each factor from its normal. If `positive`, each in turn is cut off at 0."""
     width = side.factors.shape[1]
     if not side.covariance.shape[1]:
         return side.factors
@@ -71,5 +71,14 @@ def drawn(side: Side, positions: np.ndarray, seed: int) -> np.ndarray:
     # Rounding may have left it a little short of positive definite, and an intercept has none.
     diagonal = np.einsum("nii->ni", covariance)
     diagonal += 16 * width * np.finfo(side.factors.dtype).eps * diagonal + 1e-300
-    steps = normal_draws(seed, positions[:, None], np.arange(width))
-    return side.factors + np.einsum("nij,nj->ni", np.linalg.cholesky(covariance), steps)
+    root, shares = (
+        np.linalg.cholesky(covariance),
+        uniform(seed, positions[:, None], np.arange(width)),
+    )
+    if not positive:
+        return side.factors + np.einsum("nij,nj->ni", root, special.ndtri(shares))
+    factors = side.factors.astype(np.float64)
+    for k in range(width):
+        above = special.ndtr(factors[:, k] / root[:, k, k]).clip(1e-6)
+        factors -= root[:, :, k] * special.ndtri(above * shares[:, k])[:, None]
+    return factors

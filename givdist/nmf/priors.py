@@ -80,6 +80,10 @@ class Prior:
         moments = factor_moments(factors, factors[:, :0].copy(), weights, factors.shape[1])
         return cls.learn(moments, inflation)
 
+    def following(self, packed: np.ndarray, hasten: bool) -> Self:
+        """The next pass's prior, once a fit is under way."""
+        return self.mackay_update(packed) if hasten else self.learn(packed)
+
     def mackay_update(self, packed: np.ndarray) -> Self:
         """`learn`, with a longer step in the directions that the data hardly informs.
 
@@ -140,7 +144,7 @@ class StudentPrior(Prior):
         # Rows that stray in one direction lose their say in it, so unchecked it would close up.
         return super().learn(packed, inflation + LEAST_STUDENT_SPREAD)
 
-    def mackay_update(self, packed: np.ndarray) -> Self:
+    def following(self, packed: np.ndarray, hasten: bool) -> Self:
         return self.learn(packed)
 
     def pull(self, factors: np.ndarray, gradient: Any, bounds: np.ndarray, active: bool) -> Pull:
@@ -164,8 +168,10 @@ class GammaPrior(Prior):
     So no rate is ever 0.
     """
 
-    def mackay_update(self, packed: np.ndarray) -> Self:
-        return self.learn(packed)
+    def following(self, packed: np.ndarray, hasten: bool) -> Self:
+        """The shapes stay, since matching moments would not lower the objective."""
+        mean = self.learn(packed).mean
+        return type(self)(np.vstack([np.diag(mean**2 / self._parameters[0] + 1e-30), mean]))
 
     def lower(self, factors: np.ndarray, bounds: np.ndarray) -> np.ndarray:
         return np.maximum(LEAST_KEPT * factors.astype(np.float64), 1e-12)

@@ -18,6 +18,8 @@ from givdist.runtime.executor import Executor
 
 MOST_AUTO_RANK, FIRST_RANK = 64, 6
 MOST_REVISIONS = 3
+# Under heavy tails or relative noise, fits from different starts end this far apart in score.
+ROUGHNESS = 0.01
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,11 @@ def revise(sample: Sample, spec: Spec, fit: Factors) -> Revision:
     best, top = current, -math.inf
     for guess in first_guesses(sample.problem):
         tuned, score = (current if type(current) is type(guess) else guess).tuned(cells, guard)
-        if score > top + 2 * cells.slack:
+        if score > top + _margin(best, cells.slack):
             best, top = tuned, score
-    differs = type(best) is not type(current) or top > current.calibrated_score(cells) + cells.slack
+    differs = type(best) is not type(current)
+    if not differs and not (best.is_plain and current.is_plain):
+        differs = top > current.calibrated_score(cells) + cells.slack
     return Revision(best, top, differs)
 
 
@@ -84,7 +88,11 @@ def choose_likelihood(sample: Sample, rank: int, executor: Executor) -> Candidat
         tried += executor.map(_revised, plans, sample)
     best = tried[0]
     for each in tried[1:]:
-        best = each if each[1].score > best[1].score + 2 * sample.slack else best
+        best = (
+            each
+            if each[1].score > best[1].score + _margin(best[1].likelihood, sample.slack)
+            else best
+        )
     return refined(sample, *best, executor)
 
 
@@ -112,6 +120,14 @@ def refined(
     return candidate._replace(spec=replace(candidate.spec, likelihood=revision.likelihood))
 
 
+def _margin(held: Likelihood, slack: float) -> float:
+    """By how much another likelihood must beat this one.
+
+    Whole numbers that are no counts lose by far. A near tie on true counts means too high a rank.
+    """
+    return (10 if held.discrete else 2) * slack
+
+
 def _revised(
     sample: Sample, plan: Plan, executor: Executor | None = None
 ) -> tuple[Candidate, Revision]:
@@ -124,13 +140,14 @@ def choose_rank(
 ) -> tuple[RankSelection, Candidate]:
     """Score `ranks`, or else search for the best with as few fits as may be."""
     problem, found = sample.problem, dict[int, Scored]()
+    rough = not (likelihood.is_plain or likelihood.discrete)
 
     def score(candidates: Iterable[int]) -> RankSelection:
         new = sorted(set(candidates) - set(found), reverse=True)
         executor.report("Choosing the rank", len(found), note=", ".join(map(str, new[::-1])))
         plans = [Plan(problem.spec(rank, likelihood)) for rank in new]
         found.update(zip(new, executor.map(_score, plans, sample), strict=True))
-        return _selection({rank: found[rank].scores for rank in sorted(found)}, sample)
+        return _selection({rank: found[rank].scores for rank in sorted(found)}, sample, rough)
 
     if ranks is not None:
         selection = score(ranks)
@@ -160,7 +177,7 @@ def highest_rank(problem: Problem) -> int:
     return max(problem.least_rank, min(MOST_AUTO_RANK, 2 * min(problem.shape) // 3))
 
 
-def _selection(likelihoods: dict[int, np.ndarray], sample: Sample) -> RankSelection:
+def _selection(likelihoods: dict[int, np.ndarray], sample: Sample, rough: bool) -> RankSelection:
     top = max(likelihoods.values(), key=np.sum)
     count, shift = max(len(top), 1), sample.judge.to_data_units()
     rows = [
@@ -168,7 +185,8 @@ def _selection(likelihoods: dict[int, np.ndarray], sample: Sample) -> RankSelect
         for each in likelihoods.values()
     ]
     scores = pd.DataFrame(rows, pd.Index(list(likelihoods), name="rank"), ["score", "std_error"])
-    good = scores["score"] >= scores["score"].max() - scores["std_error"] - slack(count)
+    margin = scores["std_error"] + slack(count) + ROUGHNESS * rough
+    good = scores["score"] >= scores["score"].max() - margin
     return RankSelection(int(good.idxmax()), scores)
 
 

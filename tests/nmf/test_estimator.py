@@ -1,3 +1,5 @@
+import itertools
+
 import dask
 import dask.array as da
 import numpy as np
@@ -13,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import givdist
+from benchmarks.transcription import Transcription
 from benchmarks.workloads import planted
 from givdist import InputError, IntervalNMF
 
@@ -91,11 +94,42 @@ def test_no_valid_input_gives_nan_or_leaves_an_interval(matrix, rank, options):
     assert np.isnan(value[:, ~seen]).all()
 
 
-def test_the_objective_of_the_default_solver_never_rises():
-    model = IntervalNMF(5, tol=0, max_iter=70).fit(CASE.data)
-    assert model.n_iter_ == 70
-    assert not model.converged_
-    assert (np.diff(model.history_["objective"])[1:] <= 0).all()
+def test_each_iteration_leaves_a_fit_that_is_no_worse_by_the_papers_objective():
+    paper, reached = Transcription(*CASE.bounds), []
+    for count in (2, 3, 4, 6, 9, 14, 20, 30):
+        model = IntervalNMF(5, prior=None, noise="shared", tol=0, max_iter=count).fit(CASE.data)
+        assert (model.n_iter_, model.converged_) == (count, False)
+        reached.append(paper.objective(model.row_factors_, model.components_.T, model.precision_))
+        assert model.history_["objective"].iloc[-1] == pytest.approx(reached[-1], rel=1e-9)
+    assert (np.diff(reached) < 0).all()
+
+
+@pytest.mark.parametrize("good_passes", [0, 12])
+def test_passes_that_overflow_are_not_convergence(monkeypatch, good_passes):
+    from givdist.nmf.solvers import newton
+
+    join, passes = newton.join_reports, itertools.count()
+
+    def overflowing(outcome):
+        report = join(outcome)
+        return report if next(passes) < good_passes else report._replace(misfit=np.nan)
+
+    monkeypatch.setattr(newton, "join_reports", overflowing)
+    model = IntervalNMF(5, likelihood="normal")
+    if not good_passes:
+        with pytest.raises(InputError, match="overflows"):
+            model.fit(CASE.data)
+        return
+    assert not model.fit(CASE.data).converged_
+    assert "without converging" in model.summary()
+    assert np.isfinite(model.components_).all()
+
+
+def test_a_new_row_under_all_the_fitted_ones_is_not_clamped_on_the_log_scale():
+    rng = np.random.default_rng(0)
+    values = np.exp(rng.normal(size=(200, 1)) + rng.normal(0, 0.05, (200, 4)))
+    model, new = IntervalNMF(1, scale="log").fit(values), [[1e-4, 1e-4, 1e-4, np.nan]]
+    np.testing.assert_allclose(model.inverse_transform(model.transform(new)), 1e-4, rtol=0.1)
 
 
 @pytest.mark.parametrize("scale", ["linear", "log"])

@@ -143,9 +143,10 @@ class NewtonSolver:
             return last.learn(moments, BROAD)
         if state["ramp"] and done < SHELTERED_PASSES and self._is_thin(state):
             return last.learn(moments, SHELTER * (1 - done / SHELTERED_PASSES))
-        if self.spec.has_prior and state["momentum"] > 0 and done >= state["ramp"]:
-            return last.mackay_update(moments)
-        return last.learn(moments)
+        if done == 1:
+            return last.learn(moments)
+        hasten = self.spec.has_prior and state["momentum"] > 0 and done >= state["ramp"]
+        return last.following(moments, hasten)
 
     def _is_thin(self, state: State) -> bool:
         seen = sum(Moments.of(state[f"{side}_moments"]).weight for side in SIDES)
