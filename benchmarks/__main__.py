@@ -8,7 +8,7 @@ from pathlib import Path
 
 from benchmarks.timing import Run, hardware, markdown
 
-TABLES = ("accuracy", "apportionment", "conclusions", "speed", "s3", "memory", "sweep")
+TABLES = ("accuracy", "imputer", "apportionment", "conclusions", "speed", "s3", "memory", "sweep")
 
 
 def main():
