@@ -1,6 +1,7 @@
 """The default imputer on chemistry, dirty, long, mixed and mostly empty tables, and its draws."""
 
 import time
+from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -202,7 +203,13 @@ def unseen_errors(name, seed=0, forests=tables.forests):
 
 def _unseen(run):
     names = run.pick(tables.UNSEEN, ["datasets/CO2"])
-    errors = pd.concat({name: unseen_errors(name, run.seed, _forests(run)) for name in names})
+    found = {}
+    for name in names:
+        # The reader asks what a column means if it has words among its numbers.
+        with suppress(givdist.InputError):
+            found[name] = unseen_errors(name, run.seed, _forests(run))
+    yield _row(f"{len(names)} unseen tables", "refused by the reader", len(names) - len(found), "")
+    errors = pd.concat(found)
     for kind, own in errors.dropna().groupby(level=1):
         own = own[(own > 0).all(axis=1)]
         for peer, target in (("mean or mode", "1.02 at worst"), ("forests", "")):

@@ -13,15 +13,13 @@ import numpy as np
 
 from givdist.impute.cells import FARTHEST, RowBounds, RowValues
 from givdist.impute.posterior import NormalSamples
-from givdist.impute.tobit import IntervalTerms, exact_and_wide, step_share
+from givdist.impute.tobit import MEAN_PRECISION, IntervalTerms, exact_and_wide, step_share
 from givdist.kernels.conditionals import truncated_draws
 from givdist.kernels.moments import truncated_moments
 
 # Sweeps that are thrown away, and as many again that are kept. Intervals take longer to settle.
 SWEEPS_WITH_GAPS, SWEEPS_WITH_INTERVALS = 6, 12
 SAMPLES_PER_CHAIN = 6
-# The most precision that the prior on an intercept has.
-INTERCEPT_PRECISION = 0.1
 
 
 class Chained(NamedTuple):
@@ -53,7 +51,7 @@ class _Regression:
         j, theta, tau = self.j, self.theta, self.theta[:, self.j]
         count = exact_products[:, -1, -1] + 1
         prior = np.repeat(self.penalty[:, None], theta.shape[1], axis=1)
-        prior[:, -1], prior[:, j] = self.penalty.clip(max=INTERCEPT_PRECISION), 1 / count
+        prior[:, -1], prior[:, j] = self.penalty.clip(max=MEAN_PRECISION), 1 / count
         curvature = exact_products + prior[:, :, None] * np.eye(theta.shape[1])
         slope = -np.einsum("cij,cj->ci", curvature, theta)
         slope[:, j] += count / tau

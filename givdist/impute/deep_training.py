@@ -24,19 +24,23 @@ from givdist.runtime.graph import Graph
 from givdist.runtime.grid import Grid
 from givdist.runtime.plan import Cost, cut
 
-# A further shard comes with each doubling past the first number of cells, and holds the second.
+# Copies that train apart learn a little less, so a table of about the first number of cells has
+# one shard, and each quadrupling adds two. A shard holds at most the second number.
 LEAST_SHARD_CELLS, MOST_SHARD_CELLS = 2**20, 2**21
 MOST_SHARDS, MOST_PASSES = 8, 64
 BATCH, ROUND_STEPS, WARMING_STEPS = 1024, 100, 20
 # Rows visited, for each variable up to a point, and for the root of the number of rows.
 VISITS, MOST_VARIABLES = 650, 16
-# One variable of a row is hidden, and each other with this probability.
-ALSO_HIDDEN = 0.15
+# One variable of a row is hidden, and each other with this probability, up to a usual number.
+ALSO_HIDDEN, MOST_HIDDEN = 0.15, 4
+# These were chosen on the long tables of the benchmarks.
 # Adam's step for the embeddings and the last layer, and Muon's for the hidden layers.
 ADAM_RATE, MUON_RATE, EMBEDDING_DECAY = 0.01, 0.045, 0.1
 # In standard deviations. A larger miss pulls no harder.
 LARGEST_PULL = 30.0
-PULL_POWER, SCHULZ_STEPS, UNITS = 0.5, 3, (128, 256)
+SCHULZ_STEPS = 3
+# The larger layers are for a table with more columns or more rows than these.
+UNITS, FEW_COLUMNS, FEW_ROWS = (128, 256), 32, 2_000_000
 
 
 @dataclass(frozen=True)
@@ -97,7 +101,7 @@ def train_deep(
     height, width = data.sizes["row"], len(encoder.mean)
     plan = _Plan.of(height, width, hiding.variable.max() + 1)
     job = _Job(model, replace(branch, predictor=None), encoder, hiding, held_out, plan, seed)
-    units = UNITS[0] if width <= 32 and height < 2_000_000 else UNITS[1]
+    units = UNITS[width > FEW_COLUMNS or height > FEW_ROWS]
     start = Weights.start(encoder, units, np.random.default_rng(seed))
     arrays = [start.embeddings, *start.layers, *start.biases]
     state = _State(arrays, [0 * x for x in arrays], [0 * x for x in arrays])
@@ -188,7 +192,7 @@ def _train(job: _Job, shard: np.ndarray, state: _State, turn: int, number: int) 
 def _slopes(job: _Job, weights: Weights, values: np.ndarray, rng: Any) -> list[np.ndarray]:
     """Hide some cells, and take the slopes of the loss on them."""
     (height, width), variables = values.shape, job.hiding.variable.max() + 1
-    chosen = rng.random((height, variables), np.float32) < min(ALSO_HIDDEN, 4 / variables)
+    chosen = rng.random((height, variables), np.float32) < min(ALSO_HIDDEN, MOST_HIDDEN / variables)
     chosen[np.arange(height), rng.integers(variables, size=height)] = True
     known = ~np.isnan(values)
     wanted = job.hiding.with_companions(chosen[:, job.hiding.variable], rng.random(height) < 0.5)
@@ -202,7 +206,7 @@ def _slopes(job: _Job, weights: Weights, values: np.ndarray, rng: Any) -> list[n
     # The normal likelihood would neglect the uncertain cells, where most of the error lies, and
     # the squared error the precise ones. This lies between the two.
     slope = np.zeros_like(outputs)
-    slope.put(at, miss * size * (std + 0.05) ** PULL_POWER)
+    slope.put(at, miss * size * np.sqrt(std + 0.05))
     slope.put(at + width, 0.1 * (1 - miss**2).clip(-8))
     layers, biases = [signals[-1].T @ slope], [slope.sum(0)]
     for n in range(len(signals) - 1, 0, -1):

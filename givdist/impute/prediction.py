@@ -17,6 +17,7 @@ CALIBRATED_LEVEL = 0.9
 POOLED_WEIGHT = 40
 # Cells that their rows give away, as metres do feet, must not shrink the ranges of all the others.
 LEAST_WIDENING = 0.85
+# Of the prior on the slope of a column that cannot be predicted at all.
 SLOPE_STD = 0.5
 POWERS = (1.0, 0.85, 0.7, 0.55, 0.4)
 

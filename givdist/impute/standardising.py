@@ -7,6 +7,7 @@ is chunked, and training would magnify a difference.
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pandas as pd
 
 from givdist.data.bounds import LEAST_CELLS, Bounds
 from givdist.data.scaling import Scaling
@@ -16,7 +17,7 @@ from givdist.impute.scales import Scales
 from givdist.impute.screen import far_from_the_rest
 from givdist.impute.tobit import fit_marginals
 
-# After this many equal values, a tenth differs less than one time in ten (Laplace's rule).
+# After this many equal values, the next differs less than one time in ten (Laplace's rule).
 CONSTANT_AFTER = 9
 # In log-likelihood, the least that counts as evidence for one scale over the other.
 EVIDENCE = 2.0
@@ -80,17 +81,17 @@ def default_scales(
         )
         cells = _cells(sample, scales).without(ignored)
         # That a survey asks nobody under 18 is no reason to think that ages are skewed.
-        lowest = in_brackets & (cells.lo <= scales.floor) & (cells.hi < np.inf)
+        first = in_brackets & (cells.lo <= scales.floor) & (cells.hi < np.inf)
         found = _by_likelihood(
-            sample, scales, replace(cells, lo=np.where(lowest, -np.inf, cells.lo))
+            sample, scales, replace(cells, lo=np.where(first, -np.inf, cells.lo))
         )
         return replace(found, scales=_with_sigma(sample, found.scales))
 
     if scale != "auto" or floor is None:
         return [on(scale == "log", wild)]
     linear, zeros = on(False, wild), tame.hi <= 0
-    # A column with a ceiling, such as a rating, is not of the kind that multiplies.
     positive = zeros.sum(0) <= MOST_ZEROS * (~tame.gaps).sum(0)
+    # A column with a ceiling, such as a rating, is not of the kind that multiplies.
     positive &= (linear.scales.floor >= 0) & (linear.scales.ceiling == np.inf)
     if not (positive & linear.varies).any():
         return [linear]
@@ -191,8 +192,7 @@ def _with_sigma(sample: TrainingSample, scales: Scales) -> Scales:
     if block.sigma is None:
         return replace(scales, sigma=np.zeros(block.shape[1]))
     exact = block.mask & (block.lo == block.hi)
-    sigma = np.zeros(block.shape) + np.where(
-        np.isin(np.arange(block.shape[1]), block.positions()[1][exact]), np.nan, 0
+    medians = (
+        pd.Series(scales.working_sigma(block)[exact]).groupby(block.positions()[1][exact]).median()
     )
-    sigma[tuple(index[exact] for index in block.positions())] = scales.working_sigma(block)[exact]
-    return replace(scales, sigma=np.nanmedian(sigma, 0))
+    return replace(scales, sigma=medians.reindex(range(block.shape[1]), fill_value=0.0).to_numpy())

@@ -39,6 +39,7 @@ SHORT_ROWS, SAMPLE_ROWS = 8_000, 3_000
 WIDEST_DEEP, MOST_DEEP_GAPS = 256, 64
 # Categories bring a table up to this width before they give up their rarer levels.
 USUAL_WIDTH = 64
+# In a smaller table, time is not worth saving.
 LARGE_CELLS = 50_000
 
 Trainer = Callable[[RowBounds, RowValues, Executor], Fitted]

@@ -8,7 +8,7 @@ import pytest
 from scipy import optimize, stats
 
 import givdist
-from benchmarks import imputation, workloads
+from benchmarks import chemistry, imputation, imputer
 from givdist.impute.cells import RowValues
 from givdist.impute.mixtures import FREEDOM, Mixtures
 from givdist.impute.network import REGULARIZATIONS, Network, train
@@ -89,21 +89,23 @@ def test_pca_is_the_fixed_point_of_the_shrunken_svd(low_rank):
 def test_the_default_beats_scikit_learn_and_its_ranges_are_calibrated():
     names = ["dslabs/olive", "MASS/crabs", "ISLR/Auto"]
     scores = imputation.accuracy(names, peers=("knn", "iterative"))
-    assert stats.gmean(scores["ratio"]) < 0.97
-    assert scores["ratio"].max() < 1.1
-    assert 0.85 < scores["coverage"].mean() < 0.95
+    assert stats.gmean(scores["ratio"]) < 0.9
+    assert scores["ratio"].max() < 1.02
+    assert 0.87 < scores["coverage"].mean() < 0.93
 
 
-def test_spectra_are_filled_about_as_well_as_by_iterative_regression():
+def test_spectra_are_filled_far_better_than_by_iterative_regression():
     scores = imputation.accuracy([imputation.SPECTRA], [0.1], peers=("iterative",))
-    assert scores["ratio"].item() < 1.25
+    assert scores["ratio"].item() < 0.3
 
 
-def test_soil_under_raised_limits_beats_half_the_limit(real_table):
-    case = workloads.soil(real_table("usgs-soil.csv"))
-    filled = givdist.NeuralImputer(scale="log").fit_transform(case.data).values
-    ours, half = (np.log(x / case.values)[case.test] for x in (filled, case.bounds[1] / 2))
-    assert np.mean(ours**2) < 0.7 * np.mean(half**2)
+def test_soil_under_raised_limits_is_estimated_and_drawn(real_table):
+    soil = chemistry.table("soil", real_table("usgs-soil.csv").parent)
+    case = chemistry.raised(soil.iloc[::5], 30)
+    model = givdist.NeuralImputer().fit(case.data)
+    ours, em = model.transform(case.data).values, chemistry.censored_em(case)
+    assert imputer.log_error(ours, case) < 1.03 * imputer.log_error(em, case)
+    assert imputer.correlation_error(case, model.draw(case.data, 5, 0).values) < 0.04
 
 
 def test_columns_that_are_mostly_under_a_limit_are_estimated_without_bias():
