@@ -35,7 +35,7 @@ VISITS, MOST_VARIABLES = 650, 16
 ALSO_HIDDEN, MOST_HIDDEN = 0.15, 4
 # These were chosen on the long tables of the benchmarks.
 # Adam's step for the embeddings and the last layer, and Muon's for the hidden layers.
-ADAM_RATE, MUON_RATE, EMBEDDING_DECAY = 0.01, 0.045, 0.1
+ADAM_RATE, MUON_RATE, EMBEDDING_DECAY = 0.006, 0.045, 0.3
 # In standard deviations. A larger miss pulls no harder.
 LARGEST_PULL = 30.0
 SCHULZ_STEPS = 3

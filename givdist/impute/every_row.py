@@ -14,7 +14,7 @@ from givdist.impute.branch import Branch
 from givdist.impute.cells import RowBounds, RowValues
 from givdist.impute.deep import Blend, Encoder
 from givdist.impute.deep_training import train_deep
-from givdist.impute.ensemble_training import choose_blend
+from givdist.impute.ensemble_training import Settings, choose_blend, train_ensemble
 from givdist.impute.factors import LEAST_NOISE, FactorModel
 from givdist.impute.hiding import Hiding
 from givdist.impute.model import ImputerModel
@@ -29,6 +29,9 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.03, 2_000
 LEAST_DEEP_CELLS = 2_000
 # One side may be far the better, and must then be free to take nearly all.
 BLEND_RIDGE = 0.003
+# Where a light ensemble comes within this factor of the network's squared error, the full one earns
+# its time. That happens when rows lie near a smooth surface of few dimensions.
+WITHIN_REACH = 1.3
 # The rows whose factors give the prior of a new row's.
 PRIOR_ROWS = 20_000
 
@@ -46,14 +49,23 @@ class EveryRow:
     positions: np.ndarray
     seed: int
 
-    def with_network(self, model: ImputerModel, cells: RowBounds, pool: Executor) -> Fitted:
+    def with_network(
+        self, model: ImputerModel, cells: RowBounds, settings: Settings, pool: Executor
+    ) -> Fitted:
         table = self.branch.posterior.centre().draw(cells, self.seed, self.positions)
         encoder, held_out = Encoder.of(table, self.sample.height), self.positions[self._held]
         network = train_deep(
             self.data, model, self.branch, encoder, self.hiding, held_out, self.seed, pool
         )
         rare = np.flatnonzero(self.sample.survey.observed[self.branch.columns] < LEAST_DEEP_CELLS)
-        return self._blended(network, rare, {"deep_units": network.weights.embeddings.shape[1]})
+        normals, own = self._predicted(network), self
+        errors = (self.fitted.left_out[0] - self.rows.values, normals[0] - self.rows.values)
+        both = ~np.isnan(errors[0] + errors[1])
+        light, deep = (np.sum(error**2, where=both) for error in errors)
+        if light < WITHIN_REACH * deep:
+            own = replace(self, fitted=train_ensemble(cells, self.hiding, settings, pool)[0])
+        facts = {"deep_units": network.weights.embeddings.shape[1]}
+        return own._blended(network, normals, rare, facts)
 
     def with_factorisation(self) -> Fitted:
         """For a table that is too wide or too empty for the network. It is on one scale."""
@@ -80,19 +92,31 @@ class EveryRow:
         precision = np.broadcast_to(nmf.precision_, len(nmf.columns_))[columns]
         noise[:count] = 1 / (precision * own.scale**2) + LEAST_NOISE
         predictor = FactorModel(mean, loadings, 0 * loadings, noise)
-        return self._blended(predictor, np.arange(count, width), {"rank": int(nmf.n_components_)})
+        return self._blended(
+            predictor,
+            self._predicted(predictor),
+            np.arange(count, width),
+            {"rank": int(nmf.n_components_)},
+        )
 
     @property
     def _held(self) -> np.ndarray:
         count = int(min(MOST_HELD_OUT, HELD_OUT_SHARE * self.sample.height, len(self.rows) / 2))
         return np.sort(np.argsort(uniform(self.seed, self.positions, -4))[:count])
 
-    def _blended(self, second: Any, silent: np.ndarray, facts: dict[str, int]) -> Fitted:
-        """The `second` predictor has no say in the `silent` columns."""
-        first, rows, held = self.fitted, self.rows, self._held
-        normals = np.zeros((2, *rows.known.shape))
-        for rest, wanted in self.hiding.turns(rows[held]):
-            normals[:, held] += np.where(wanted, second.predict(rest, wanted, withheld=True), 0)
+    def _predicted(self, predictor: Any) -> np.ndarray:
+        """The mean and the variance of each known cell in the held-out rows, and NaN elsewhere."""
+        normals, held = np.full((2, *self.rows.known.shape), np.nan), self._held
+        for rest, wanted in self.hiding.turns(self.rows[held]):
+            found = predictor.predict(rest, wanted, withheld=True)
+            normals[:, held] = np.where(wanted, found, normals[:, held])
+        return normals
+
+    def _blended(
+        self, second: Any, normals: np.ndarray, silent: np.ndarray, facts: dict[str, int]
+    ) -> Fitted:
+        """The `second` predictor, which gave the `normals`, has no say in `silent` columns."""
+        first, rows, held, normals = self.fitted, self.rows, self._held, np.nan_to_num(normals)
         usable = self.hiding.like_real_gaps(rows)
         judged = usable & np.isin(np.arange(len(rows)), held)[:, None]
         errors = np.array([first.left_out[0], normals[0]]) - rows.values

@@ -157,7 +157,9 @@ def _slopes(rows: RowValues, mean: np.ndarray) -> np.ndarray:
     judged, misfit = ~np.isnan(mean), np.nansum(rows.squared_errors(mean), 0) + 1e-100
     # The better a column is predicted, the less of its prediction can be noise.
     unexplained = (misfit / (np.sum(rows.values**2, 0, where=judged) + 1)).clip(1e-6, 1)
-    prior = misfit / judged.sum(0).clip(1) / (SLOPE_STD * unexplained) ** 2
+    # White's estimate, since under heavy tails the largest misses come with the largest means.
+    noise = np.nansum(mean**2 * rows.squared_errors(mean), 0) / (np.nansum(mean**2, 0) + 1e-100)
+    prior = np.maximum(noise, misfit / judged.sum(0).clip(1)) / (SLOPE_STD * unexplained) ** 2
     slopes = (np.nansum(mean * rows.values, 0) + prior) / (np.nansum(mean**2, 0) + prior)
     return slopes.clip(0, 1)
 

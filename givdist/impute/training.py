@@ -34,7 +34,7 @@ from givdist.runtime.executor import Executor
 
 # The ensemble alone learns from a table of up to this many rows. Beside a deep network, it needs
 # only the second number.
-SHORT_ROWS, SAMPLE_ROWS = 8_000, 3_000
+SHORT_ROWS, SAMPLE_ROWS = 8_000, 6_000
 # The deep network solves for each row's gaps, at a cost that grows with their cube.
 WIDEST_DEEP, MOST_DEEP_GAPS = 256, 64
 # Categories bring a table up to this width before they give up their rarer levels.
@@ -123,7 +123,9 @@ def train_default(
         if fitted.facts and not sample.is_whole and len(branch.columns):
             where = sample.positions[used]
             rest = EveryRow(data, sample, branch, hiding, fitted, rows, where, settings.seed)
-            fitted = rest.with_network(model, own, pool) if deep else rest.with_factorisation()
+            fitted = (
+                rest.with_network(model, own, settings, pool) if deep else rest.with_factorisation()
+            )
         branches.append(replace(branch, predictor=fitted.predictor))
         judged.append(LeftOut.of(branch, cells, used, fitted.left_out))
         numbers.append(cells)

@@ -195,7 +195,7 @@ def test_workers_and_blocks_do_not_change_a_long_fit(brief, monkeypatch, request
 
 
 def test_a_long_and_mostly_empty_table_is_filled_as_well_as_by_the_factorisation():
-    values = planted(2500, 300)[0]
+    values = planted(1900, 300)[0]
     seen = np.random.default_rng(1).random(values.shape) < 0.03
     data = givdist.from_triplets(*np.nonzero(seen), values[seen], shape=values.shape)
     model = NeuralImputer().fit(data)
