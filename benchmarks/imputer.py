@@ -202,7 +202,7 @@ def unseen_errors(name, seed=0, forests=tables.forests):
 
 
 def _unseen(run):
-    names = run.pick(tables.UNSEEN, ["datasets/CO2"])
+    names = run.pick(tables.UNSEEN, ["MASS/Sitka"])
     found = {}
     for name in names:
         # The reader asks what a column means if it has words among its numbers.
