@@ -42,6 +42,8 @@ class Block:
     starts: np.ndarray
     columns: np.ndarray | None = None
     sigma: np.ndarray | None = None
+    # Whether a cell that is not listed is an exact zero. Only a solver's tiles take such a block.
+    zeros: bool = False
 
     @classmethod
     def dense(
@@ -140,7 +142,9 @@ class Block:
         columns: np.ndarray | None,
     ) -> Self:
         fields = {name: values[cells] for name, values in self.fields.items()}
-        return type(self)(shape, self.origin, starts=starts, columns=columns, **fields)
+        return type(self)(
+            shape, self.origin, starts=starts, columns=columns, zeros=self.zeros, **fields
+        )
 
     def refuse(self, bad: np.ndarray, problem: str) -> None:
         """Raise for the first observed cell that is `bad`. `{cell}` stands for its text."""

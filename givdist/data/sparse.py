@@ -143,6 +143,11 @@ def is_sparse(data: xr.Dataset) -> bool:
     return "cell_row" in data
 
 
+def has_zeros(data: xr.Dataset) -> bool:
+    """Whether it is sparse, and a cell with no record is an exact zero."""
+    return is_sparse(data) and data.attrs["absent"] == "zero"
+
+
 def as_block(data: xr.Dataset) -> Block:
     """A matrix in memory as one block."""
     fields = {name: np.ascontiguousarray(data.variables[name].values) for name in fields_of(data)}
@@ -150,7 +155,7 @@ def as_block(data: xr.Dataset) -> Block:
         return Block.dense(origin=(0, 0), **fields)
     columns = data.variables["cell_column"].values
     block = Block(shape_of(data), (0, 0), starts=row_starts(data), columns=columns, **fields)
-    return block.with_zeros() if data.attrs["absent"] == "zero" else block
+    return block.with_zeros() if has_zeros(data) else block
 
 
 def cell_count(data: xr.Dataset) -> int:

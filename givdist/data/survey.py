@@ -113,9 +113,10 @@ class Survey:
     logless: np.ndarray
     negative_squares: np.ndarray
     exact_sum: np.ndarray
-    # Cells with a known uncertainty, and the sum of its inverse.
+    # Cells with a known uncertainty, and the sums of its inverse square root and fourth root.
     with_sigma: np.ndarray
-    inverse_sigma: np.ndarray
+    sigma_roots: np.ndarray
+    sigma_fourth_roots: np.ndarray
 
     @classmethod
     def of(cls, block: Block, log: bool = False) -> Self:
@@ -123,15 +124,13 @@ class Survey:
         block = to_logs(block) if log else block
         observed, *counts = (c.astype(np.int64) for c in cells.count_kinds(*block.arrays, width))
         centre, first, second, *sums = cells.power_sums(*block.arrays, width)
-        with_sigma: np.ndarray = np.zeros(width, np.int32)
-        inverse_sigma: np.ndarray = np.zeros(width, np.float32)
+        of_sigma: list[np.ndarray] = [np.zeros(width, np.float32)] * 3
         if block.sigma is not None:
             known = block.mask & (block.sigma > 0)
-            columns = block.positions()[1][known]
-            with_sigma = np.bincount(columns, minlength=width)
-            inverse_sigma = np.bincount(columns, 1 / block.sigma[known], width)
+            columns, sigma = block.positions()[1][known], block.sigma[known].astype(np.float64)
+            of_sigma = [np.bincount(columns, sigma**-power, width) for power in (0, 0.5, 0.25)]
         moments = Moments(observed, centre, first, second)
-        return cls(moments, levels, *(*counts, *sums, with_sigma, inverse_sigma))
+        return cls(moments, levels, *(*counts, *sums, *of_sigma))
 
     @classmethod
     def side_by_side(cls, strips: list[Self]) -> Self:
@@ -193,15 +192,15 @@ class Survey:
 
     @property
     def typical_sigma(self) -> np.ndarray:
-        """The harmonic mean, which a huge uncertainty does not move. NaN if none is known."""
-        unknown = np.full(len(self.exact), np.nan)
-        return np.divide(self.with_sigma, self.inverse_sigma, unknown, where=self.inverse_sigma > 0)
+        """A mean that leans to the smaller, so that a huge one counts as none. NaN with none."""
+        roots, unknown = self.sigma_roots, np.full(len(self.exact), np.nan)
+        return np.divide(self.sigma_fourth_roots, roots, unknown, where=roots > 0) ** 4
 
     @property
     def has_sigma_by_column(self) -> bool:
         """Whether uncertainties set the columns apart. One for every cell says nothing of that."""
         typical = self.typical_sigma[self.observed > 0]
-        return bool(self.with_sigma.any() and not typical.max() <= 1.1 * typical.min())
+        return bool(self.sigma_roots.any() and not typical.max() <= 1.1 * typical.min())
 
     def pooled(self, by_column: np.ndarray) -> float:
         """The average over all observed cells of something that is given by column."""

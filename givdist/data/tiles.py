@@ -60,6 +60,8 @@ class Tile:
     # How many cells each row has.
     observed: np.ndarray
     constant: float
+    # Whether the cells that are not listed are exact zeros, which a sweep must add in.
+    zeros: bool
 
     def product(self, left: np.ndarray, right: np.ndarray) -> np.ndarray:
         """`left @ right.T` at the tile's cells."""
@@ -73,6 +75,8 @@ class Tile:
             return np.tile(np.ones(len(right), right.dtype) @ right, (len(self.starts) - 1, 1))
         if self.columns is None:
             return weights.reshape(-1, len(right)) @ right
+        if self.zeros and not weights.any():
+            return np.zeros((len(self.observed), right.shape[1]), right.dtype)
         return sparse.gather_rows(self.starts, self.columns, weights, right)
 
     def add_column_sums(
@@ -83,7 +87,7 @@ class Tile:
             out += left.sum(0)
         elif self.columns is None:
             out += weights.reshape(len(left), -1).T @ left
-        else:
+        elif not self.zeros or weights.any():
             sparse.scatter_columns(self.starts, self.columns, weights, left, out)
 
     def by_cell(self, by_column: np.ndarray) -> np.ndarray:
@@ -124,11 +128,10 @@ def make_tiles(block: Block, to_working: Callable[[Block], Working]) -> TiledBlo
         band = block.band(slice(first, stop))
         working = to_working(band)
         tiles.append(tile := make_tile(band, working, slice(first, stop)))
-        if tile.uniform:
-            exact_counts += stop - first
-        else:
+        exact_counts += (stop - first) * (tile.uniform or tile.zeros)
+        if not tile.uniform:
             exact = (tile.kinds == EXACT).astype(tile.points.dtype)
-            tile.add_squares(exact_counts, exact, exact_counts)
+            tile.add_squares(np.zeros(width), exact, exact_counts, exact - tile.zeros)
     return TiledBlock(block.origin, tiles, exact_counts)
 
 
@@ -141,6 +144,8 @@ def make_tile(band: Block, working: Working, rows: slice = slice(None)) -> Tile:
         bounds = (cells.take(bound, where) for bound in (working.lo, working.hi))
         intervals = Intervals(where, homes, one_sided, *bounds)
     observed = cells.count_by_row(working.kinds, starts)
+    if band.zeros:
+        observed += band.shape[1] - np.diff(starts).astype(np.int32)
     plain = columns is None and intervals is None and working.sharpness is None
     return Tile(
         rows,
@@ -155,4 +160,5 @@ def make_tile(band: Block, working: Working, rows: slice = slice(None)) -> Tile:
         plain and bool((observed == band.shape[1]).all()),
         observed.astype(working.points.dtype),
         working.constant,
+        band.zeros,
     )

@@ -38,6 +38,13 @@ class Terms(NamedTuple):
     excess: np.ndarray | None
 
 
+class ZeroLoss(NamedTuple):
+    """An exact 0 has the loss `τ (linear x̂ + quadratic x̂² / 2)`, with `linear` by column."""
+
+    linear: np.ndarray
+    quadratic: float
+
+
 class Ratio(NamedTuple):
     """The paper's update multiplies a factor by its sums over `above`, divided by `below`'s."""
 
@@ -158,6 +165,10 @@ class Likelihood:
     def ratio(self, tile: Tile, fitted: np.ndarray, precision: float) -> Ratio:
         """Only for a likelihood that the paper's solver takes."""
         raise NotImplementedError
+
+    def zero_loss(self, scaling: Scaling) -> ZeroLoss | None:
+        """If it has that form, a pass need not visit a sparse matrix's zeros."""
+        return None
 
     def constants(self, precision: np.ndarray) -> np.ndarray:
         """By column, what an exact cell adds to the negative log-likelihood, whatever its value."""

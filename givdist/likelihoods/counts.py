@@ -16,7 +16,7 @@ from givdist.data.scaling import EXACT, GAP, Scaling, Working
 from givdist.data.tiles import Tile
 from givdist.kernels import cells as loops
 from givdist.kernels.counts import count_moments, poisson_terms
-from givdist.likelihoods.base import LeftOut, Likelihood, Ratio, Table, Terms
+from givdist.likelihoods.base import LeftOut, Likelihood, Ratio, Table, Terms, ZeroLoss
 
 LEAST_RATE = 1e-10
 # Past this a count is as good as a measurement, and float32 no longer holds every one.
@@ -129,6 +129,9 @@ class Poisson(Likelihood):
         below = tile.by_cell(self.unit) * terms.information
         misfit = np.square(terms.residuals, dtype=np.float64).sum() / 2
         return Ratio(terms.slope + below, below, 0.0, misfit)
+
+    def zero_loss(self, scaling: Scaling) -> ZeroLoss | None:
+        return None if self.offset.any() else ZeroLoss(self.unit, 0.0)
 
     def constants(self, precision: np.ndarray) -> np.ndarray:
         return np.zeros_like(precision)

@@ -14,10 +14,13 @@ from givdist.data.tiles import Tile
 from givdist.kernels import cells as loops
 from givdist.kernels.moments import HALF_LOG_TWO_PI, truncated_moments
 from givdist.likelihoods import tails
-from givdist.likelihoods.base import LeftOut, Likelihood, Ratio, Table, Terms
+from givdist.likelihoods.base import LeftOut, Likelihood, Ratio, Table, Terms, ZeroLoss
 
 # An uncertainty of this many times both the cell and its column's scale makes the cell a gap.
 USELESS_SIGMA = 100.0
+# Uncertainties grow with the value, so the plume of a source that one column marks may lie many of
+# them out. Under known ones, the tails are therefore heavy only from ten standard deviations.
+WITH_SIGMA = 100.0
 # In judging a column's noise on left-out cells, all the columns' counts as this many of its own.
 POOLED_CELLS = 20.0
 
@@ -57,17 +60,19 @@ class Normal(Likelihood):
 
     @classmethod
     def first_guess(cls, table: Table, tails: float) -> Self:
-        known = table.survey.with_sigma.any()
-        sigma = table.survey.typical_sigma / table.scaling.scale if known else None
-        return cls(tails, table.any_spared, sigma, table.survey.has_sigma_by_column)
+        survey, sigma, follows = table.survey, None, table.survey.has_sigma_by_column
+        if survey.sigma_roots.any():
+            typical = survey.typical_sigma
+            sigma = (typical if follows else np.nanmedian(typical)) / table.scaling.scale
+        return cls(max(tails, WITH_SIGMA * follows), table.any_spared, sigma, follows)
 
     def tuned(self, cells: LeftOut, most_tails: float) -> tuple[Self, float]:
         found, times = self._calibrated(cells)
-        # Heavier tails would pass off a source's own episodes as noise, against the uncertainties.
-        choices = (tails.ROBUST_PMF,) if self.follows_sigma else tails.CHOICES[::-1]
+        if self.follows_sigma:
+            return self, self._score(cells, found, times)
         scores = {
             each: found.widened(found.best_width(each)).log_likelihood(each).mean()
-            for each in (most_tails, *choices)
+            for each in (most_tails, *tails.CHOICES[::-1])
         }
         best = max(scores, key=scores.__getitem__)
         # The lightest tails cost no time, so they stand unless others are clearly better.
@@ -136,6 +141,10 @@ class Normal(Likelihood):
             )
             squares, misfit = squares + expected / precision, misfit - log_mass
         return Ratio(targets, fitted, squares, misfit)
+
+    def zero_loss(self, scaling: Scaling) -> ZeroLoss | None:
+        plain = self.is_quadratic and self.sigma is None and not scaling.offset.any()
+        return ZeroLoss(np.zeros(len(scaling.offset)), 1.0) if plain else None
 
     def constants(self, precision: np.ndarray) -> np.ndarray:
         return HALF_LOG_TWO_PI + tails.log_mass(self.tails) - np.log(precision) / 2

@@ -139,6 +139,9 @@ class Relative(Normal):
     def _grows(self, cells: LeftOut) -> bool:
         """A score test, much quicker than the search: do larger residuals go with higher levels?"""
         found = Normal(self.tails)._standardised(cells)
+        # A cell shows the noise only if that, and not the factors, is most of what is unknown.
+        shows = cells.variance < cells.noise[cells.columns] / cells.sharpness**2
+        found = Standardised(*(each * shows for each in found))
         # Or do far more cells lie far above their fitted values than under them?
         far, above = found.squares > 9, cells.lo > cells.mean
         lopsided = np.count_nonzero(far & above) - np.count_nonzero(far & ~above)

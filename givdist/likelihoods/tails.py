@@ -18,8 +18,6 @@ from givdist.likelihoods.base import Terms
 # The tails that are tried. With `k` of 3 or less the noise would have no variance.
 CHOICES = (3.0, 4.0, 6.0, 9.0, 14.0)
 HEAVY = 4.0
-# PMF's robust mode lowers a cell's weight from four standard deviations.
-ROBUST_PMF = 16.0
 # A cell with less weight than this is an outlier.
 SET_ASIDE = 0.1
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from givdist.data.sparse import has_zeros
 from givdist.likelihoods import from_stored
 from givdist.likelihoods.base import Likelihood
 from givdist.nmf.candidates import Candidate, Plan, Sample
@@ -63,7 +64,8 @@ def choose(sample: Sample, wants_start: bool, executor: Executor) -> tuple[Choic
     assert rank is not None
     choice = Choice(rank, sample.on_whole(likelihood), scores and scores.scores.to_dict("tight"))
     problem, width = sample.problem, sample.whole.shape[1]
-    thick = problem.shape[1] == width and problem.cells >= LEAST_SAMPLE_CELLS * rank * width
+    cells = problem.data.sizes["cell"] if has_zeros(problem.data) else problem.cells
+    thick = problem.shape[1] == width and cells >= LEAST_SAMPLE_CELLS * rank * width
     if not wants_start or not (sample.is_whole or thick or (settings.starts or 1) > 1):
         return choice, None
     start, starts = _best_start(sample, choice.rank, likelihood, candidate, executor)

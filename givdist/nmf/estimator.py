@@ -95,6 +95,8 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Sources, LabelledPredictions)
         varies within a column, it is that at the column's typical level.
     likelihood_ : str
         The noise that was fitted: "normal", "relative" or "poisson".
+    knee_ : array or None
+        Under relative noise, the level in each column above which the noise grows.
     component_names_ : Index
         The names in `shares()` and `contributions()`.
     typical_factors_ : array
@@ -350,6 +352,8 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Sources, LabelledPredictions)
         precision = 1 / (likelihood.typical_noise(model.fit.precision) * scaling.scale**2)
         self.precision_ = float(precision[0]) if facts["shared_noise"] else precision
         self.likelihood_ = likelihood.name
+        knee = likelihood.by_column.get("knee")
+        self.knee_ = None if knee is None else knee * scaling.scale
         self.n_components_ = self._n_features_out = rank
         known = facts.get("known", [])
         free = (f"component_{number + 1}" for number in range(len(known), rank))

@@ -240,7 +240,7 @@ def _finish(
     else:
         factors, spec = normalise(factors, spec, executor, scratch)
     model = Model(
-        spec,
+        replace(spec, zero_loss=None),
         problem.scaling,
         replace(factors, rows=gathered(factors.rows)),
         gathered(stats.signatures),

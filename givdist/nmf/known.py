@@ -33,8 +33,9 @@ def checked_known(known: Any) -> pd.DataFrame | None:
     bad = known.notna().to_numpy() & ~(np.isfinite(numbers) & (numbers >= 0)).to_numpy()
     for row, column in np.argwhere(bad)[:1]:
         raise InputError(
-            f"The known component {name_some([known.index[row]])} has {name_some([known.iloc[row, column]])} under "
-            f"{known.columns[column]!r}. An entry must be a number of 0 or more, or blank."
+            f"The known component {name_some([known.index[row]])} has "
+            f"{name_some([known.iloc[row, column]])} under {name_some([known.columns[column]])}. "
+            "An entry must be a number of 0 or more, or blank."
         )
     return numbers
 

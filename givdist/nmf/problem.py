@@ -12,7 +12,7 @@ from givdist.data.bounds import column_bounds
 from givdist.data.fences import Fences, steadied
 from givdist.data.matrix import shape_of
 from givdist.data.scaling import GAP, Scaling
-from givdist.data.sparse import as_block
+from givdist.data.sparse import as_block, has_zeros
 from givdist.data.tiles import make_tiles
 from givdist.likelihoods.base import Likelihood, Table
 from givdist.nmf.known import importance_of, pinned_of
@@ -128,10 +128,17 @@ class Problem:
         intercept, has_prior = (
             own and not settings.paper for own in (settings.log, settings.prior)
         )
-        return Spec(rank, intercept, has_prior, likelihood, pinned, self.importance)
+        spec = Spec(rank, intercept, has_prior, likelihood, pinned, self.importance)
+        return self.with_likelihood(spec, likelihood)
+
+    def with_likelihood(self, spec: Spec, likelihood: Likelihood) -> Spec:
+        skips = has_zeros(self.data) and not self.settings.paper and self.importance is None
+        zero_loss = likelihood.zero_loss(self.scaling) if skips else None
+        return replace(spec, likelihood=likelihood, zero_loss=zero_loss)
 
     def tiles(self, spec: Spec, executor: Executor, scratch: Any = None) -> TiledGrid:
-        return tiled(self.data, self.scaling, spec, self.intervals, executor, scratch)
+        keep_sparse = spec.zero_loss is not None
+        return tiled(self.data, self.scaling, spec, self.intervals, executor, scratch, keep_sparse)
 
     def solver(self, tiles: TiledGrid, spec: Spec) -> Solver:
         if self.settings.paper:
@@ -158,8 +165,12 @@ def tiled(
     intervals: int,
     executor: Executor,
     scratch: ScratchStore | None = None,
+    keep_sparse: bool = False,
 ) -> TiledGrid:
     prepare = partial(make_tiles, to_working=partial(spec.likelihood.to_working, scaling))
-    grid, scratch = Grid(data, executor, spec.cost), scratch or ScratchStore(executor)
+    grid, scratch = (
+        Grid(data, executor, spec.cost, keep_sparse=keep_sparse),
+        scratch or ScratchStore(executor),
+    )
     arrays = spec.likelihood.cell_arrays + ("sigma" in data)
     return TiledGrid(grid, prepare, scratch, intervals, arrays)

@@ -88,11 +88,9 @@ def choose_likelihood(sample: Sample, rank: int, executor: Executor) -> Candidat
         tried += executor.map(_revised, plans, sample)
     best = tried[0]
     for each in tried[1:]:
-        best = (
-            each
-            if each[1].score > best[1].score + _margin(best[1].likelihood, sample.slack)
-            else best
-        )
+        new, held = each[1], best[1]
+        if new.score > held.score + _margin(held.likelihood, sample.slack):
+            best = each
     return refined(sample, *best, executor)
 
 
@@ -107,12 +105,11 @@ def refined(
         if not revision.differs:
             break
         executor.report("Learning the noise")
-        spec = replace(candidate.spec, likelihood=revision.likelihood)
+        spec = sample.problem.with_likelihood(candidate.spec, revision.likelihood)
         warm = revision.likelihood.discrete == candidate.spec.likelihood.discrete
         refit, again = _revised(sample, Plan(spec, candidate.factors if warm else 0), executor)
-        if again.score < revision.score - sample.slack and type(again.likelihood) is not type(
-            spec.likelihood
-        ):
+        turned_back = type(again.likelihood) is not type(spec.likelihood)
+        if turned_back and again.score < revision.score - sample.slack:
             return candidate
         candidate, revision = refit, again
     if type(revision.likelihood) is not type(candidate.spec.likelihood):
@@ -125,7 +122,7 @@ def _margin(held: Likelihood, slack: float) -> float:
 
     Whole numbers that are no counts lose by far. A near tie on true counts means too high a rank.
     """
-    return (10 if held.discrete else 2) * slack
+    return (5 if held.discrete else 2) * slack
 
 
 def _revised(

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from givdist.kernels.solves import packed_size
-from givdist.likelihoods.base import Likelihood
+from givdist.likelihoods.base import Likelihood, ZeroLoss
 from givdist.runtime.plan import Cost
 
 
@@ -23,14 +23,18 @@ class Spec:
     pinned: np.ndarray | None = None
     # By column: how many times each cell counts.
     importance: np.ndarray | None = None
+    # If a sparse matrix's zeros are to be added in without being visited.
+    zero_loss: ZeroLoss | None = None
 
     def __getitem__(self, columns: Any) -> Self:
         pinned, importance = (
             None if own is None else own[columns] for own in (self.pinned, self.importance)
         )
-        return replace(
-            self, likelihood=self.likelihood[columns], pinned=pinned, importance=importance
+        zero_loss = self.zero_loss and self.zero_loss._replace(
+            linear=self.zero_loss.linear[columns]
         )
+        own = replace(self, pinned=pinned, importance=importance, zero_loss=zero_loss)
+        return replace(own, likelihood=self.likelihood[columns])
 
     @cached_property
     def width(self) -> int:

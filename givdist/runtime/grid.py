@@ -12,7 +12,7 @@ from dask.task_spec import Task, TaskRef
 from givdist.data.block import Block
 from givdist.data.fields import fields_of
 from givdist.data.matrix import shape_of
-from givdist.data.sparse import is_sparse, row_starts
+from givdist.data.sparse import has_zeros, is_sparse, row_starts
 from givdist.runtime.allocator import return_freed_memory
 from givdist.runtime.config import current_config
 from givdist.runtime.executor import Executor
@@ -27,7 +27,8 @@ class Grid:
     """Block `(i, j)` is the rows `plan.bands[i]` of the columns `plan.strips[j]`.
 
     With `unit`, blocks are made of whole units of that shape. With `lazy`, a graph holds all that
-    its blocks need, so that it can be computed later and anywhere.
+    its blocks need, so that it can be computed later and anywhere. With `keep_sparse`, a sparse
+    matrix's zeros stay unlisted.
     """
 
     def __init__(
@@ -37,11 +38,12 @@ class Grid:
         cost: Cost | None = None,
         unit: tuple[int, int] | None = None,
         lazy: bool = False,
+        keep_sparse: bool = False,
     ) -> None:
         self.executor = executor
         self.shape = shape_of(data)
         self._starts = row_starts(data) if is_sparse(data) else None
-        self._zeros = is_sparse(data) and data.attrs["absent"] == "zero"
+        self._zeros = has_zeros(data)
         self._names = names = (*fields_of(data), *["cell_column"] * is_sparse(data))
         self._arrays = [_most_direct(data, name) for name in names]
         first = self._arrays[0]
@@ -50,7 +52,8 @@ class Grid:
             executor.check_visible(first.url)
             if unit is None and self._starts is None and not current_config().block_shape:
                 unit = (first.chunks[0], first.chunks[1])
-        starts = None if self._zeros else self._starts
+        self._fills = self._zeros and not keep_sparse
+        starts = None if self._fills else self._starts
         self.layout = Layout(self.shape, self.dtype.itemsize, unit or (1, 1), starts)
         self.plan = plan_blocks(self.layout, cost or Cost(), executor.resources())
         self.places = list(np.ndindex(len(self.plan.bands), len(self.plan.strips)))
@@ -116,7 +119,9 @@ class Grid:
         parts = (_part(array, slice(starts[0], starts[-1]), (i,)) for array in self._arrays)
         shape = (len(starts) - 1, self.shape[1])
         where = (shape, band.start, strip)
-        return Task(None, _sparse_block, *where, self._zeros, starts, self._names, *parts)
+        return Task(
+            None, _sparse_block, *where, (self._zeros, self._fills), starts, self._names, *parts
+        )
 
     def _rechunk(self) -> dict[Any, Any]:
         """Give Dask arrays one chunk for each block. Returns the tasks behind those chunks."""
@@ -163,7 +168,7 @@ def _sparse_block(
     shape: tuple[int, int],
     first_row: int,
     strip: slice,
-    zeros: bool,
+    zeros: tuple[bool, bool],
     starts: Any,
     names: tuple[str, ...],
     *arrays: Any,
@@ -171,7 +176,8 @@ def _sparse_block(
     fields = _aligned(names, arrays)
     columns = fields.pop("cell_column")
     block = Block(shape, (first_row, 0), starts=starts - starts[0], columns=columns, **fields)
-    return block.strip(strip).with_zeros() if zeros else block.strip(strip)
+    (has_zeros, fills), block = zeros, block.strip(strip)
+    return block.with_zeros() if fills else replace(block, zeros=has_zeros)
 
 
 def _arrived(block: Block) -> Block:

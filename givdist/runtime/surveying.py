@@ -11,8 +11,9 @@ import xarray as xr
 from dask.task_spec import List, TaskRef
 
 from givdist.data.block import Block
+from givdist.data.fields import BOUNDS, DIMS
 from givdist.data.matrix import from_bounds, is_lazy, shape_of
-from givdist.data.sparse import cell_count, from_records
+from givdist.data.sparse import cell_count, from_records, has_zeros
 from givdist.data.survey import Survey, row_signatures
 from givdist.errors import InputError
 from givdist.kernels.hashing import uniform
@@ -104,6 +105,7 @@ def survey_matrix(
     if draw:
         chosen = _chosen(grid.shape, (0, 0), *draw)
         sample = _assemble_sample(pieces, *chosen)
+        sample = _without_zeros(sample) if has_zeros(data) else sample
     fingerprint = digest.hexdigest()[:16]
     return Surveyed(survey, assemble(home, list(signatures)), fingerprint, sample, *chosen)
 
@@ -167,3 +169,12 @@ def _assemble_sample(pieces: Any, rows: np.ndarray, columns: np.ndarray) -> xr.D
         top += band[0].shape[0]
     row, column, lo, hi, *sigma = (np.concatenate(same) for same in zip(*records, strict=True))
     return from_records(row, column, lo, hi, pd.Index(rows), pd.Index(columns), *sigma)
+
+
+def _without_zeros(dense: xr.Dataset) -> xr.Dataset:
+    lo, hi, mask = (dense[name].values for name in BOUNDS)
+    listed = np.nonzero((lo != 0) | (hi != 0) | ~mask)
+    bounds = (np.where(mask[listed], each[listed], np.nan) for each in (lo, hi))
+    labels = (dense.get_index(dim) for dim in DIMS)
+    sigma = dense["sigma"].values[listed] if "sigma" in dense else None
+    return from_records(*(*listed, *bounds, *labels, sigma)).assign_attrs(absent="zero")

@@ -1,3 +1,4 @@
+import dask
 import numpy as np
 import pandas as pd
 import pytest
@@ -45,9 +46,9 @@ def test_ranges_allow_for_overdispersion(shape):
     model = IntervalNMF(2, likelihood="poisson").fit(table)
     assert 0.88 < coverage(Case(None, counts, hidden), model.complete(table)) < 0.96
     assert ("times the Poisson variance" in model.summary()) == (shape < 9)
-    draws = model.draw(table, 2, 0).values
+    draws = model.draw(table, 5, 0).values
     assert (draws == draws.round()).all()
-    assert draws[:, hidden].mean() == pytest.approx(counts[hidden].mean(), rel=0.03)
+    assert draws[:, hidden].mean() == pytest.approx(rates[hidden].mean(), rel=0.02)
 
 
 def test_suppressed_counts_are_read_as_0_to_4_and_add_up_rightly():
@@ -60,16 +61,34 @@ def test_suppressed_counts_are_read_as_0_to_4_and_add_up_rightly():
 
 
 @pytest.mark.parametrize("absent", ["zero", "missing"])
-@pytest.mark.parametrize("solver", ["auto", "mu"])
-def test_sparse_counts_fit_as_their_dense_form_does(solver, absent):
+@pytest.mark.parametrize(
+    ("solver", "likelihood"), [("auto", "poisson"), ("mu", "poisson"), ("auto", "normal")]
+)
+def test_sparse_counts_fit_as_their_dense_form_does(solver, likelihood, absent):
     counts = count_rates(2, 80, 30, 3)[0]
     dense = counts if absent == "zero" else np.where(counts > 0, counts, np.nan)
-    options = {"likelihood": "poisson", "solver": solver, "max_iter": 12, "n_init": 1}
+    options = {"likelihood": likelihood, "solver": solver, "max_iter": 12, "n_init": 1}
     found, expected = (
         IntervalNMF(3, **options).fit(each)
         for each in (givdist.from_sparse(sparse.csr_array(counts), absent), dense)
     )
     np.testing.assert_allclose(found.components_, expected.components_, rtol=1e-6, atol=1e-9)
+
+
+@pytest.mark.parametrize("likelihood", ["poisson", "normal"])
+def test_zeros_that_are_not_listed_add_up_as_listed_ones_beside_gaps_and_intervals(likelihood):
+    counts = count_rates(2, 80, 30, 3)[0]
+    lo, hi = (
+        np.where(counts == 3, np.nan, counts),
+        np.where(counts == 3, np.nan, counts + (counts == 2)),
+    )
+    row, column = np.nonzero(counts)
+    listed = givdist.from_triplets(row, column, lo[row, column], hi[row, column], counts.shape)
+    model = IntervalNMF(3, likelihood=likelihood, max_iter=12, n_init=1)
+    expected = model.fit(givdist.from_bounds(lo, hi)).history_["objective"]
+    with dask.config.set({"givdist.block-shape": (50, 17)}):
+        found = model.fit(listed.assign_attrs(absent="zero")).history_["objective"]
+    np.testing.assert_allclose(found, expected, rtol=1e-7)
 
 
 def test_counts_that_are_nearly_all_zero_are_still_found():

@@ -256,10 +256,10 @@ def test_the_floor_can_be_lifted():
     assert IntervalNMF(1, floor=None).fit(data).complete(data)["value"].min() < -0.05
 
 
-def test_skewed_columns_suggest_the_log_scale():
+def test_skewed_columns_get_relative_noise_and_plain_ones_no_advice():
     values = np.exp(np.random.default_rng(0).normal(0, 1.5, (300, 5)))
-    assert 'scale="log"' in IntervalNMF(1).fit(values).summary()
-    assert 'scale="log"' not in IntervalNMF(1).fit(FRAME).summary()
+    assert IntervalNMF(1).fit(values).likelihood_ == "relative"
+    assert "log" not in IntervalNMF(1).fit(FRAME).summary()
 
 
 def test_repeated_pairs_are_further_observations():

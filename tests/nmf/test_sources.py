@@ -50,13 +50,14 @@ def test_q_has_no_slope_left_at_the_optimum():
 
 @pytest.mark.parametrize("options", [{}, PMF, {"scale": "log"}])
 def test_a_constant_sigma_gives_the_unweighted_fit_and_a_huge_one_a_gap(options):
-    def fit(values, sigma):
-        sigma = sigma * (TRUTH if options.get("scale") else 1)
-        return fitted(IntervalNMF(4, n_init=1, **options).fit(with_sigma(values, sigma)))
-
-    plain = fitted(IntervalNMF(4, n_init=1, **options).fit(TABLE))
-    np.testing.assert_allclose(fit(TABLE, 0.37), plain, rtol=1e-6)
-    np.testing.assert_allclose(fit(TRUTH, np.where(HIDDEN, 1e9, 0.37)), plain, rtol=0.01, atol=0.01)
+    model = IntervalNMF(3, n_init=1, tol=1e-9, **options)
+    truth = TRUTH - 2  # of rank 3
+    truth = np.exp(truth / 20) if options.get("scale") else truth
+    table, unit = np.where(HIDDEN, np.nan, truth), truth if options.get("scale") else 1
+    plain = fitted(model.fit(table))
+    np.testing.assert_allclose(fitted(model.fit(with_sigma(table, 0.37 * unit))), plain, rtol=1e-6)
+    huge = with_sigma(truth, np.where(HIDDEN, 1e9, 0.37) * unit)
+    np.testing.assert_allclose(fitted(model.fit(huge)), plain, atol=0.02)
 
 
 def test_a_precise_cell_is_followed_and_has_its_own_range():

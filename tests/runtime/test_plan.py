@@ -96,8 +96,9 @@ def test_a_sparse_fit_costs_what_its_records_do(tmp_path):
     assert sum(file.stat().st_size for file in tmp_path.rglob("*")) < 25 * len(values)
     givdist.IntervalNMF(2, max_iter=1).fit(data)  # compiles
     tracemalloc.start()
-    model = givdist.IntervalNMF(2, max_iter=3).fit(tmp_path / "x.zarr")
-    corner = model.complete(data)["value"][:3, :4].values
+    for likelihood in ("auto", "normal"):
+        model = givdist.IntervalNMF(2, likelihood=likelihood, max_iter=3).fit(tmp_path / "x.zarr")
+        corner = model.complete(data)["value"][:3, :4].values
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 250 * 2**20

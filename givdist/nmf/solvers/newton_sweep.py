@@ -15,6 +15,7 @@ from givdist.likelihoods.base import Terms
 from givdist.likelihoods.tails import CHOICES, SET_ASIDE, tempered
 from givdist.nmf.posterior import variance_terms
 from givdist.nmf.priors import Prior
+from givdist.nmf.solvers.zeros import Zeros
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import ColumnState, Side
 from givdist.runtime.graph import usable
@@ -148,7 +149,14 @@ class NewtonSweep:
     def row_sums(self, tile: Tile, row_state: np.ndarray, columns: Columns) -> tuple[Sums, Sums]:
         factors = np.ascontiguousarray(row_state[:, : self.spec.width])
         terms, logs, _ = linearise(tile, factors, columns)  # 1
-        return self._row_sums(tile, terms, logs, columns), ()  # 2
+        if not tile.zeros:
+            return self._row_sums(tile, terms, logs, columns), ()  # 2
+        zeros = Zeros.of(tile, factors, columns.side.factors, columns.spec)
+        sums = RowSums(*self._row_sums(tile, zeros.taken_from(terms), logs, columns))
+        zeros.add_by_row(
+            sums.curvature, sums.gradient, columns.weighted_moments, columns.weighted_factors
+        )
+        return sums, ()
 
     def _row_sums(self, tile: Tile, terms: Terms, logs: Any, columns: Columns) -> Sums:
         curvature = tile.row_sums(terms.curvature, columns.weighted_moments)
@@ -193,7 +201,12 @@ class NewtonSweep:
         curvature, gradient, squares, information, rest = sums
         times = self._times(tile) if self.row_weights else None
         terms, _, misfit = linearise(tile, rows.state, columns, times)  # 4
-        tile.add_column_sums(curvature, terms.curvature, self._second_moments(*rows[:2]))
+        moments = self._second_moments(rows.state, rows.covariance)
+        if tile.zeros:
+            zeros = Zeros.of(tile, rows.state, columns.side.factors, columns.spec)
+            terms = zeros.taken_from(terms)
+            zeros.add_by_column(curvature, gradient, squares, information, moments)
+        tile.add_column_sums(curvature, terms.curvature, moments)
         tile.add_column_sums(gradient, terms.slope, rows.state)
         tile.add_squares(squares, terms.residuals, information, terms.information)
         if terms.information is None:

@@ -41,7 +41,9 @@ class _Strip(NamedTuple):
 
     def centred(self, tile: Tile) -> np.ndarray:
         cell_arrays = (tile.points, tile.kinds, tile.starts, tile.columns)
-        return cells.centre(*cell_arrays, self.means, self.lower, self.upper)
+        centred = cells.centre(*cell_arrays, self.means, self.lower, self.upper)
+        # Zeros that are not listed are centred by taking the means from every cell, afterwards.
+        return centred + tile.by_cell(self.means) if tile.zeros else centred
 
 
 @dataclass(frozen=True)
@@ -59,7 +61,8 @@ class _PowerSweep:
         return _Strip(column_state, *(own[strip].astype(column_state.dtype) for own in by_column))
 
     def row_sums(self, tile: Tile, row_state: np.ndarray, columns: _Strip) -> tuple[Sums, Sums]:
-        return (tile.row_sums(columns.centred(tile), columns.basis),), ()
+        sums = tile.row_sums(columns.centred(tile), columns.basis)
+        return (sums - columns.means @ columns.basis if tile.zeros else sums,), ()
 
     def update_rows(self, sums: Sums, row_state: np.ndarray) -> Rows:
         return Rows(sums[0], row_state[:, :0], ())
@@ -71,6 +74,8 @@ class _PowerSweep:
         self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: _Strip
     ) -> None:
         tile.add_column_sums(sums[0], columns.centred(tile), rows.state)
+        if tile.zeros:
+            sums[0] -= np.outer(columns.means, rows.state.sum(0))
 
     def update_columns(self, sums: Sums, columns: _Strip) -> tuple[np.ndarray, None]:
         return sums[0].astype(columns.basis.dtype), None
