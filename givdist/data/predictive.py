@@ -112,7 +112,7 @@ class Normals:
         if self.doubt is not None:
             limit = self._limit(lo, hi, low, high)
             stretch = np.exp(self.doubt * ~np.isnan(limit))
-            mean = self.mean + (stretch - 1) * np.nan_to_num(self.mean - limit)
+            mean = self.mean + np.where(np.isnan(limit), 0, (stretch - 1) * (self.mean - limit))
             own = replace(self, mean=mean, std=self.std * stretch)
         log_mass = truncated_moments(own.mean, own.std, low, high)[2]
         found = own._quantile(low, high, log_mass, shares)
@@ -147,7 +147,9 @@ class Normals:
         low, high, (floor, ceiling) = self._from_data(lo), self._from_data(hi), self._bounds()
         low = np.where(floor < high, np.maximum(low, floor), low)
         high = np.where(ceiling > low, np.minimum(high, ceiling), high)
-        return low, np.maximum(high, np.nextafter(low, np.inf))
+        # A skewed scale may round a narrow interval's ends together.
+        np.nextafter(low, np.inf, out=high, where=high <= low)
+        return low, high
 
     def _limit(self, lo: Any, hi: Any, low: Any, high: Any) -> np.ndarray:
         """The end that a cell is known to lie beyond, on the normal's scale. NaN if it has two."""

@@ -23,6 +23,8 @@ from givdist.runtime.plan import cut
 
 # A column's noise is known at least as well as from this many cells, by way of the others'.
 LEAST_FREEDOM = 4
+# An error in the depth under this share is not worth drawing.
+SLIGHT = 0.01
 # A chunk is worked through in bands of about this many cells, which bounds a task's memory.
 BAND_CELLS, LEAST_ROWS = 2**17, 64
 
@@ -126,7 +128,9 @@ def draw(own: Rectangle, seed: int, number: int) -> Estimates:
     if model.support:
         freedom = model.support.measured + LEAST_FREEDOM
         precision = precision * special.chdtri(freedom, uniform(seeds["noise"], columns)) / freedom
-        doubt = model.support.depth_error * normal_draws(seeds["depth"], columns)
+        errors = model.support.depth_error
+        if errors.max() > SLIGHT:
+            doubt = errors * (errors > SLIGHT) * normal_draws(seeds["depth"], columns)
     sides = (
         drawn(own.rows, rows, seeds["rows"], model.spec.likelihood.is_skewed),
         drawn(own.columns, columns, seeds["columns"]),

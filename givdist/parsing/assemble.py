@@ -53,7 +53,7 @@ def read_numbers(frame: pd.DataFrame, options: TableOptions) -> xr.Dataset:
     data, lowest = from_bounds(frame, frame), Lowest()
     values = data["lo"].values.T
     lowest.glance(np.arange(len(values))[:, None], values, values)
-    table = {"index": None, "carried": [], "labels": []}
+    table: dict[str, Any] = {"index": None, "carried": [], "labels": []}
     return data.assign_attrs(
         table=table | _describe_options(options) | _piled(lowest, frame.columns)
     )

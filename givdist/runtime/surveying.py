@@ -174,7 +174,7 @@ def _assemble_sample(pieces: Any, rows: np.ndarray, columns: np.ndarray) -> xr.D
 def _without_zeros(dense: xr.Dataset) -> xr.Dataset:
     lo, hi, mask = (dense[name].values for name in BOUNDS)
     listed = np.nonzero((lo != 0) | (hi != 0) | ~mask)
-    bounds = (np.where(mask[listed], each[listed], np.nan) for each in (lo, hi))
-    labels = (dense.get_index(dim) for dim in DIMS)
+    lo, hi = (np.where(mask[listed], each[listed], np.nan) for each in (lo, hi))
+    (row, column), (rows, columns) = listed, (dense.get_index(dim) for dim in DIMS)
     sigma = dense["sigma"].values[listed] if "sigma" in dense else None
-    return from_records(*(*listed, *bounds, *labels, sigma)).assign_attrs(absent="zero")
+    return from_records(row, column, lo, hi, rows, columns, sigma).assign_attrs(absent="zero")

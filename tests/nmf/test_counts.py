@@ -84,7 +84,8 @@ def test_zeros_that_are_not_listed_add_up_as_listed_ones_beside_gaps_and_interva
     )
     row, column = np.nonzero(counts)
     listed = givdist.from_triplets(row, column, lo[row, column], hi[row, column], counts.shape)
-    model = IntervalNMF(3, likelihood=likelihood, max_iter=12, n_init=1)
+    # With no heavy tails, which spare a zero that is not listed.
+    model = IntervalNMF(3, likelihood=likelihood, noise="column", max_iter=12, n_init=1)
     expected = model.fit(givdist.from_bounds(lo, hi)).history_["objective"]
     with dask.config.set({"givdist.block-shape": (50, 17)}):
         found = model.fit(listed.assign_attrs(absent="zero")).history_["objective"]
