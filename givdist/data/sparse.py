@@ -150,7 +150,9 @@ def has_zeros(data: xr.Dataset) -> bool:
 
 def as_block(data: xr.Dataset) -> Block:
     """A matrix in memory as one block."""
-    fields: dict[str, Any] = {name: np.ascontiguousarray(data.variables[name].values) for name in fields_of(data)}
+    fields: dict[str, Any] = {
+        name: np.ascontiguousarray(data.variables[name].values) for name in fields_of(data)
+    }
     if not is_sparse(data):
         return Block.dense(origin=(0, 0), **fields)
     columns = data.variables["cell_column"].values
