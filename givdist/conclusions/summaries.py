@@ -187,16 +187,21 @@ def _std(moments: Moments, level: float) -> Interval:
 
 
 def _quantile(summary: _Summary, share: float, level: float) -> Interval:
-    """Each end is pooled by itself, from the order statistics that bound it in each draw."""
-    n = summary.moments.count
-    values = summary.digest.at_rank(1 + share * (n - 1))
+    """Each end is pooled by itself, from the order statistics that bound it in each draw.
+
+    A positive column is pooled in logarithms, so that its interval stays above zero.
+    """
+    values = summary.digest.at_rank(1 + share * (summary.moments.count - 1))
+    bounds = [_bound(summary, share, (1 + side * level) / 2) for side in (-1, 1)]
+    in_logs, first = np.isfinite(summary.log_moments.mean).all(0), values[0]
+    values, *bounds = (np.where(in_logs, np.log(x / first), x - first) for x in (values, *bounds))
     critical = special.ndtri((1 + level) / 2)
-    below, above = (
-        Pooled.of(values, ((_bound(summary, share, chance) - values) / critical) ** 2, level)
-        for chance in ((1 - level) / 2, (1 + level) / 2)
+    below, above = (Pooled.of(values, ((end - values) / critical) ** 2, level) for end in bounds)
+    found = np.array([below.estimate, below.lower, above.upper])
+    estimate, lower, upper = np.where(in_logs, first * np.exp(found), first + found)
+    return Interval(
+        estimate, lower, upper, (below.missing_information + above.missing_information) / 2
     )
-    missing = (below.missing_information + above.missing_information) / 2
-    return Interval(below.estimate, below.lower, above.upper, missing)
 
 
 def _bound(summary: _Summary, share: float, chance: float) -> np.ndarray:

@@ -19,20 +19,35 @@ ONE_AXIS_WITHIN = 10
 
 
 class ScaledCells:
-    """Observed cells on the fitted scale, and how each column's vary."""
+    """Observed cells on the scale of their noise, and how each column's vary.
+
+    Where the noise grows with the level, a few large values would decide every figure. There the
+    scale is `asinh(x / knee)`: linear under the knee, and a logarithm above it.
+    """
 
     def __init__(self, model: IntervalNMF, cells: Observations) -> None:
         self.log, self.width, self.column = model.scale == "log", len(model.columns_), cells.column
         self.exact, self._noise = cells.lo == cells.hi, model.precision_**-0.5
+        self.knee = model.knee_
+        if self.knee is not None:
+            typical = model.typical_factors_ @ model.components_ + model.offset_
+            self._noise = self._noise / np.hypot(typical, self.knee)
         bounds = (cells.lo, cells.hi, model.floor_[cells.column])
         lo, self.hi, self.floor = map(self.on_scale, bounds)
         self.lo = np.where(self.floor < self.hi, np.maximum(lo, self.floor), lo)
         self.counts = np.bincount(self.column, minlength=self.width)
 
     def on_scale(self, values: np.ndarray) -> np.ndarray:
+        """From a value for each cell in the data's units."""
         values = values.astype(np.float64)
+        if self.knee is not None:
+            return np.arcsinh(values / self.knee[self.column])
         with np.errstate(divide="ignore"):
             return np.log(np.maximum(values, 0)) if self.log else values
+
+    def unbent(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+        """Those cells' values on the fitted scale: the data's units, or their logarithms."""
+        return values if self.knee is None else self.knee[self.column[cells]] * np.sinh(values)
 
     def by_column(self, values: np.ndarray) -> np.ndarray:
         return np.bincount(self.column, values, self.width) / np.maximum(self.counts, 1)
@@ -66,6 +81,8 @@ class ScaledCells:
 
     @cached_property
     def mixed_units(self) -> bool:
+        if self.knee is not None:
+            return True
         size = self.centre if self.log else np.log(np.hypot(self.centre, self.deviation))
         size = size[self.counts > 0]
         distance = np.quantile(abs(size - np.median(size)), 0.95, method="higher")
@@ -74,7 +91,7 @@ class ScaledCells:
 
 @dataclass(frozen=True)
 class Comparison:
-    """The model's `values` for `cells`, on the fitted scale. `known` is what it learned from."""
+    """The model's `values` for `cells`, on their scale. `known` is what it learned from."""
 
     cells: ScaledCells
     values: np.ndarray
@@ -92,6 +109,14 @@ class Comparison:
         own, plain = self._squared_misses
         varies = plain > (1e-6 * self.known.deviation) ** 2
         return 1 - np.divide(own, plain, out=np.full_like(own, np.nan), where=varies)
+
+    def fitted_share(self, column: int) -> float | None:
+        """The sum of a column's fitted values over that of its exact cells, on the linear scale."""
+        at = np.flatnonzero((self.cells.column == column) & self.cells.exact)
+        fitted, measured = (
+            self.cells.unbent(x[at], at).sum() for x in (self.values, self.cells.lo)
+        )
+        return float(fitted / measured) if measured > 0 else None
 
     @property
     def overall(self) -> float | None:
@@ -125,6 +150,7 @@ def compare(model: IntervalNMF, sample: Sample) -> Comparison:
             "nk,kn->n", factors[row[run]], model.components_[:, cells.column[run]]
         )
     scaled = ScaledCells(model, cells)
+    values = values if scaled.log else scaled.on_scale(values)
     return Comparison(scaled, np.maximum(values, scaled.floor), scaled)
 
 

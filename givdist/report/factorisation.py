@@ -39,7 +39,8 @@ def factorisation_sections(
     if sample and not (apportions and sample.is_complete):
         trial = leave_cells_out(model, sample)
     estimates = findings.on_estimates(model, sample, comparison, trial)
-    trust = [f"{sources.stability()} {findings.on_q(model)}".strip()] + estimates * (not apportions)
+    trust = [f"{sources.stability()} {findings.on_q(model)}".strip()]
+    trust += [findings.on_total(sources, comparison), *estimates * (not apportions)]
     lead = [Paragraph(findings.what_was_found(sources, comparison), "What was found.")]
     for at, text in enumerate(filter(None, trust)):
         lead.append(Paragraph(text, "" if at else "How far to trust it."))
@@ -71,14 +72,15 @@ def _key_figures(
     if model.q_ is not None and model.q_expected_ > 0:
         figures["Q over its expected value"] = f"{model.q_ / model.q_expected_:.2f}"
     if comparison and sources.total is not None:
-        shares[f"R² of {sources.total_name}"] = comparison.explained[sources.total]
+        if (share := comparison.fitted_share(sources.total)) is not None:
+            figures[f"Of the measured {sources.total_name}"] = f"{share:.0%}"
     elif comparison:
         shares["Explained in-sample"] = comparison.overall
     if trial:
         shares["Explained in cells left out"] = trial.comparison.overall
         if len(trial.covered) >= LEAST_JUDGED:
             shares[f"Held by the {LEVEL:.0%} ranges"] = trial.covered.mean()
-    figures |= {name: percent(v) for name, v in shares.items() if v is not None and v == v}
+    figures |= {name: percent(v) for name, v in shares.items() if v is not None}
     return [KeyFigures(figures)] * (len(figures) > 1)
 
 
@@ -116,7 +118,9 @@ def _fit(
             "resemble the observed cells."
         )
         pair.append(Picture.of("hidden", draw, HALF, "The same for cells left out", caption))
-    caption = "This is R²: 0% is no better than one number for the whole column." + (
+    in_logs = " of the logarithms" * comparison.cells.log
+    in_logs += ", on a scale that evens out the noise" * (comparison.cells.knee is not None)
+    caption = f"This is R²{in_logs}: 0% is no better than one number for the whole column." + (
         " A value inside its cell's interval counts as no error. A column that one number fits, "
         "such as one wholly under its limit, has no bar."
     ) * (not comparison.cells.exact.all())
@@ -126,11 +130,8 @@ def _fit(
 
 
 def _total(sources: Apportionment, total: int, comparison: Comparison) -> Picture:
-    cells, name = comparison.cells, sources.total_name
-    exact = (cells.column == total) & cells.exact
-    caption = "Each dot is a row."
-    if (measured := cells.lo[exact].sum()) > 0:
-        share = comparison.values[exact].sum() / measured
+    name, caption = sources.total_name, "Each dot is a row."
+    if (share := comparison.fitted_share(total)) is not None:
         caption = f"Together the sources give {share:.0%} of the measured {name}."
     draw = partial(fit_plots.draw_column, sources.model, comparison, total)
     return Picture.of("total", draw, HALF, f"Fitted against observed {name}", caption)

@@ -16,6 +16,8 @@ VERDICTS = {
     -np.inf: "Estimates for gaps are hardly better than a column's average, if at all.",
 }
 WEAK_COLUMN = 0.2
+# A total is reproduced if its sum is this close, and this much of its variation is explained.
+TOTAL_WITHIN, TOTAL_EXPLAINED = 0.1, 0.5
 INSIDE_INTERVALS = (
     "An estimate for an interval always lies inside it. Where it lies cannot be tested, since the "
     "table does not hold the true value."
@@ -74,6 +76,21 @@ def on_estimates(
     return [text for each in paragraphs if (text := " ".join(filter(None, each)))]
 
 
+def on_total(sources: Apportionment, comparison: Comparison | None) -> str:
+    """A caution, if the total that is apportioned is far from the one that was measured."""
+    if sources.total is None or comparison is None:
+        return ""
+    share, explained = comparison.fitted_share(sources.total), comparison.explained[sources.total]
+    if share is None or not (abs(share - 1) > TOTAL_WITHIN or explained < TOTAL_EXPLAINED):
+        return ""
+    name = sources.total_name
+    return (
+        f"The shares are of the fitted {name}, which is {share:.0%} of the measured {name} and "
+        f"follows {percent(np.nan_to_num(explained))} of its variation. So they are a rough guide "
+        f"to {name} itself, which may have sources that the other columns do not show."
+    )
+
+
 def on_q(model: IntervalNMF) -> str:
     if model.q_ is None:
         return ""
@@ -84,6 +101,8 @@ def on_q(model: IntervalNMF) -> str:
     meaning = "The residuals are about as large as the uncertainties say."
     if ratio > 2:
         meaning = "The uncertainties are too small, a source is lacking, or some cells are far out."
+    elif ratio > 1.3:
+        meaning = "The residuals are somewhat larger than the uncertainties say."
     elif ratio < 0.5:
         meaning = "The uncertainties are larger than the residuals, or there are too many sources."
     return (

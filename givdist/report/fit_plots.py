@@ -63,6 +63,8 @@ def draw_against_observed(
     table = np.array([each[shown] for each in (cells.lo, cells.hi, comparison.values)])
     if standardise:
         table = known.standardised(table, cells.column[shown])
+    else:
+        table = cells.unbent(table, shown)
     finite = table[np.isfinite(table)]
     margin = 0.06 * (np.ptp(finite) or abs(finite[0]) or 1)
     ends = np.array([finite.min() - margin, finite.max() + margin])

@@ -140,6 +140,18 @@ def test_fit_by_column_is_r_squared(lab, model, same_lab, ax):
     np.testing.assert_allclose(heights(ax)[0, 1:], expected)
 
 
+def test_noise_that_grows_is_judged_on_logarithms_and_drawn_in_the_datas_units(ax):
+    rng = np.random.default_rng(0)
+    values = np.exp(rng.normal(size=(200, 1)) + rng.normal(0, 0.2, (200, 5)))
+    values[0, 0] *= 50
+    model = IntervalNMF(1).fit(values)
+    assert model.likelihood_ == "relative"
+    assert (heights(plots.fit_by_column(model, values, ax=ax)) > 0.85).all()
+    ax.clear()
+    plots.fitted_against_observed(model, values, 0, ax=ax)
+    np.testing.assert_allclose(ax.collections[0].get_offsets()[:, 0], values[:, 0])
+
+
 def test_new_rows_and_reordered_columns_are_matched_by_name(lab, ax):
     data = lab.copy(deep=True)
     noise = np.random.default_rng(1).normal(10, 1, 200)

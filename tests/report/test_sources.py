@@ -67,6 +67,13 @@ def test_the_page_leads_with_the_sources(sources, air, refits, report):
     assert not re.search(r"--\w|\w=|\w_\b|IntervalNMF|`|None", text)
 
 
+def test_a_total_that_the_sources_do_not_give_is_flagged(sources, air, report):
+    assert "rough guide" not in report(sources, air, total="Mass")
+    heavier = AIR.assign(Mass=2 * AIR["Mass"])
+    data = givdist.from_bounds(heavier, heavier, sigma=SIGMA.assign(Mass=1e3))
+    assert "which is 50% of the measured Mass" in report(sources, data, total="Mass")
+
+
 def test_components_of_noise_are_called_unstable(report):
     noise = np.random.default_rng(0).normal(10, 1, (200, 24))
     page = report(IntervalNMF(6, prior=None).fit(noise), noise, bootstrap=10)
