@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from givdist import StoreError
+from givdist import IntervalNMF, StoreError, load_model
 from givdist.serial import decode, encode
 
 LEAVES = st.none() | st.booleans() | st.integers() | st.floats() | st.text() | st.dates()
@@ -36,3 +36,13 @@ def test_a_table_comes_back_with_its_labels_and_blanks():
 def test_a_type_from_a_later_release_is_refused():
     with pytest.raises(StoreError, match="newer givdist"):
         decode({"matrix": []})
+
+
+def test_a_saved_model_keeps_its_settings(tmp_path):
+    table = pd.DataFrame(np.outer(range(1, 9), [1.0, 2, 3]), columns=["Na", "Cl", 2020])
+    known = pd.DataFrame({"Na": [np.nan], "Cl": [np.nan], 2020: [0.0]}, ["salt"])
+    settings = {"bounds": {2020: (0, np.inf)}, "weak": ("Cl",)}
+    IntervalNMF(2, known=known, **settings).fit(table).save(tmp_path / "model.zarr")
+    loaded = load_model(tmp_path / "model.zarr").get_params()
+    assert {name: loaded[name] for name in settings} == settings
+    pd.testing.assert_frame_equal(loaded["known"], known)

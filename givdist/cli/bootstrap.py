@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from givdist.cli.loading import load
+from givdist.cli.loading import plan_analysis
 from givdist.cli.settings import count_or_auto
 from givdist.cli.table_options import with_table_options
 from givdist.cli.work import Detach, Input, ModelPath, Overwrite, Scheduler, Seed, run
@@ -49,39 +49,20 @@ def bootstrap(
     """
     settings = {"n": refits, "level": level, "block": count_or_auto("--block", block)}
     settings |= {"random_state": seed or 0}
-    from givdist.runtime.footprint import Footprint
-    from givdist.store.location import resolve
-    from givdist.tables.writing import check_frame_output
-
-    model, source, output = resolve(model), resolve(source), output and resolve(output)
-    if output:
-        check_frame_output(output)
-    footprint = Footprint([model, source, table], [output], overwrite=overwrite)
-    work = partial(_bootstrap, model, source, table, settings, output, overwrite)
-    run(work, f"bootstrap {model}", footprint, scheduler, detach)
+    analysis = partial(_bootstrap, settings)
+    work, footprint = plan_analysis(analysis, model, source, table, output, overwrite)
+    run(work, f"bootstrap {footprint.inputs[0]}", footprint, scheduler, detach)
 
 
-def _bootstrap(
-    model: str,
-    source: str,
-    table: dict[str, Any],
-    settings: dict[str, Any],
-    output: str | None,
-    overwrite: bool,
-) -> str:
+def _bootstrap(settings: dict[str, Any], model: Any, data: Any) -> tuple[Any, list[str]]:
     import pandas as pd
 
-    import givdist
-    from givdist.report.fitted import checked
+    from givdist.nmf.bootstrap import bootstrap
     from givdist.report.sources import Apportionment
-    from givdist.store.overlap import check_overlap
     from givdist.tables.text import as_lines
-    from givdist.tables.writing import write_frame
 
-    loaded = load(model, source, table)
-    check_overlap([loaded.data], [output] if output else [])
-    result = givdist.bootstrap(checked(loaded.model), loaded.data, **settings)
-    sources, shares = Apportionment(loaded.model, None, result), loaded.model.shares()
+    result = bootstrap(model, data, **settings)
+    sources, shares = Apportionment(model, None, result), model.shares()
     shown = [
         (100 * each[:MOST_PRINTED]).map("{:.0f}".format)
         for each in (shares, result.lower, result.upper)
@@ -96,10 +77,9 @@ def _bootstrap(
         f"{len(shares) - len(ranges):,} more columns are left out." * (len(shares) > len(ranges)),
         f"\n{as_lines(matched)}\n\n{sources.stability()}",
     ]
-    if output:
-        parts = {"share": shares, "lower": result.lower, "upper": result.upper}
-        long = pd.DataFrame({name: part.T.stack() for name, part in parts.items()})
-        long["matched"] = result.matched.to_numpy().repeat(len(shares))
-        write_frame(long.rename_axis(["component", "column"]), output, overwrite)
-        lines.append(f"Wrote {output}")
-    return loaded.told(*lines)
+    parts = {"share": shares, "lower": result.lower, "upper": result.upper}
+    index = pd.MultiIndex.from_product(
+        [shares.columns, shares.index], names=["component", "column"]
+    )
+    long = pd.DataFrame({name: part.to_numpy().T.ravel() for name, part in parts.items()}, index)
+    return long.assign(matched=result.matched.to_numpy().repeat(len(shares))), lines

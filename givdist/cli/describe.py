@@ -5,10 +5,10 @@ from typing import Annotated, Any
 
 import typer
 
-from givdist.cli.loading import load
+from givdist.cli.loading import plan_analysis
 from givdist.cli.table_options import with_table_options
 from givdist.cli.work import Detach, Input, ModelPath, Overwrite, Scheduler, Seed, run
-from givdist.errors import InputError
+from givdist.errors import InputError, name_some
 
 By = Annotated[
     list[str] | None,
@@ -53,16 +53,9 @@ def describe(
     """
     settings = {"by": by, "over": thresholds(over), "level": level}
     settings |= {"n": draws, "random_state": seed or 0}
-    from givdist.runtime.footprint import Footprint
-    from givdist.store.location import resolve
-    from givdist.tables.writing import check_frame_output
-
-    model, source, output = resolve(model), resolve(source), output and resolve(output)
-    if output:
-        check_frame_output(output)
-    footprint = Footprint([model, source, table], [output], overwrite=overwrite)
-    work = partial(_describe, model, source, table, settings, output, overwrite)
-    run(work, f"describe {source}", footprint, scheduler, detach)
+    analysis = partial(_describe, settings, output is None)
+    work, footprint = plan_analysis(analysis, model, source, table, output, overwrite)
+    run(work, f"describe {footprint.inputs[1]}", footprint, scheduler, detach)
 
 
 def thresholds(over: list[str] | None) -> dict[str, float]:
@@ -79,28 +72,17 @@ def thresholds(over: list[str] | None) -> dict[str, float]:
 
 
 def _describe(
-    model: str,
-    source: str,
-    table: dict[str, Any],
-    settings: dict[str, Any],
-    output: str | None,
-    overwrite: bool,
-) -> str:
+    settings: dict[str, Any], prints: bool, model: Any, data: Any
+) -> tuple[Any, list[str]]:
     from givdist.conclusions.summaries import describe
-    from givdist.errors import name_some
-    from givdist.store.overlap import check_overlap
-    from givdist.tables.writing import write_frame
 
-    loaded = load(model, source, table)
-    check_overlap([loaded.data], [output] if output else [])
-    summary = describe(*loaded, **settings)
+    summary = describe(model, data, **settings)
     marked = summary[summary["rests_on_model"]].index.unique("column")
-    caution = f"rest almost wholly on the model, in the columns {name_some(marked)}."
-    if output is None:
-        return loaded.told(_printed(summary), f"* These {caution}" * bool(len(marked)))
-    write_frame(summary, output, overwrite)
-    caution = f"The lines marked in rests_on_model {caution}" * bool(len(marked))
-    return loaded.told(caution, f"Wrote {output}")
+    caution = (
+        f"The lines marked {'*' if prints else 'in rests_on_model'} rest almost wholly on the "
+        f"model. They are of {name_some(marked)}."
+    )
+    return summary, [_printed(summary) if prints else "", caution * bool(len(marked))]
 
 
 def _printed(summary: Any) -> str:
