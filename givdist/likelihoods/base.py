@@ -56,7 +56,7 @@ class Ratio(NamedTuple):
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class LeftOutCells:
     """Observed cells as a flat list, each with the fit's belief about it had it been a gap."""
 
     columns: np.ndarray
@@ -78,7 +78,7 @@ class LeftOut:
 
 
 @dataclass(frozen=True)
-class Table:
+class ColumnStats:
     """What is known of the columns before any fit."""
 
     survey: Survey
@@ -118,19 +118,19 @@ class Likelihood:
 
     # The squared standardised residual from which the tails are heavy: see `tails.py`.
     tails: float
-    # As in `Table`, if any is above 0.
+    # As in `ColumnStats`, if any is above 0.
     spared: np.ndarray | None = None
 
     @classmethod
-    def suits(cls, table: Table) -> bool:
+    def suits(cls, table: ColumnStats) -> bool:
         """Whether "auto" may choose it for this table."""
         return True
 
     @classmethod
-    def first_guess(cls, table: Table, tails: float) -> Self:
+    def first_guess(cls, table: ColumnStats, tails: float) -> Self:
         raise NotImplementedError
 
-    def tuned(self, cells: LeftOut, most_tails: float) -> tuple[Self, float]:
+    def tuned(self, cells: LeftOutCells, most_tails: float) -> tuple[Self, float]:
         """The parameters that suit those cells best, and the cells' mean log-likelihood then."""
         raise NotImplementedError
 
@@ -174,7 +174,7 @@ class Likelihood:
         """By column, what an exact cell adds to the negative log-likelihood, whatever its value."""
         raise NotImplementedError
 
-    def usual_noise(self, table: Table) -> np.ndarray | None:
+    def usual_noise(self, table: ColumnStats) -> np.ndarray | None:
         """What the columns' noises are in proportion to, if not to their own variances."""
         return None
 
@@ -191,10 +191,10 @@ class Likelihood:
         """A fitted value and its variance after a Newton step of `shift`, which may be long."""
         return fitted + shift, variance
 
-    def log_likelihood(self, cells: LeftOut) -> np.ndarray:
+    def log_likelihood(self, cells: LeftOutCells) -> np.ndarray:
         raise NotImplementedError
 
-    def calibrated_score(self, cells: LeftOut) -> float:
+    def calibrated_score(self, cells: LeftOutCells) -> float:
         """The score that `tuned` would give these parameters."""
         return float(self.log_likelihood(cells).mean())
 

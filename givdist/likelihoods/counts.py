@@ -16,10 +16,10 @@ from givdist.data.scaling import EXACT, GAP, Scaling, Working
 from givdist.data.tiles import Tile
 from givdist.kernels import cells as loops
 from givdist.kernels.counts import count_moments, poisson_terms
-from givdist.likelihoods.base import LeftOut, Likelihood, Ratio, Table, Terms, ZeroLoss
+from givdist.likelihoods.base import ColumnStats, LeftOutCells, Likelihood, Ratio, Terms, ZeroLoss
 
 LEAST_RATE = 1e-10
-# Past this a count is as good as a measurement, and float32 no longer holds every one.
+# Past this a count is as good as a measurement, and float32 soon cannot hold every one.
 MOST_AUTO_COUNT = 2**20
 # Adding up a distribution takes steps in proportion to its spread. Past this variance, a gap's is
 # taken to be a gamma, which it then all but is.
@@ -46,7 +46,7 @@ class Poisson(Likelihood):
     dispersion: float = 1.0
 
     @classmethod
-    def suits(cls, table: Table) -> bool:
+    def suits(cls, table: ColumnStats) -> bool:
         survey, scaling = table.survey, table.scaling
         levels, seen = survey.levels, survey.observed > 0
         counts = levels.whole & survey.never_negative & (levels.most < MOST_AUTO_COUNT)
@@ -55,11 +55,11 @@ class Poisson(Likelihood):
         return counts.all() and not (scaling.log or survey.with_sigma.any() or rated)
 
     @classmethod
-    def first_guess(cls, table: Table, tails: float) -> Self:
+    def first_guess(cls, table: ColumnStats, tails: float) -> Self:
         scaling, mean = table.scaling, table.survey.mean.clip(LEAST_RATE)
         return cls(tails, unit=scaling.scale, offset=scaling.offset, mean_rate=mean)
 
-    def tuned(self, cells: LeftOut, most_tails: float) -> tuple[Self, float]:
+    def tuned(self, cells: LeftOutCells, most_tails: float) -> tuple[Self, float]:
         rates = self[cells.columns]._rates(cells.mean)
         # The rate of a typical count, and not of a typical cell.
         typical = float(np.exp(np.average(np.log(rates), weights=rates)))
@@ -147,7 +147,7 @@ class Poisson(Likelihood):
         kept = fitted / (fitted - np.minimum(shift, 0) + 1e-300)
         return fitted * kept + np.maximum(shift, 0), variance * kept**2
 
-    def log_likelihood(self, cells: LeftOut) -> np.ndarray:
+    def log_likelihood(self, cells: LeftOutCells) -> np.ndarray:
         own = self[cells.columns]
         lo, hi = _whole(*(own.offset + own.unit * end for end in (cells.lo, cells.hi)))
         (_, _, log_mass), _ = _moments(*own._spread(cells.mean, cells.variance), lo, hi)

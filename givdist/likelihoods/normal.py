@@ -14,7 +14,7 @@ from givdist.data.tiles import Tile
 from givdist.kernels import cells as loops
 from givdist.kernels.moments import HALF_LOG_TWO_PI, truncated_moments
 from givdist.likelihoods import tails
-from givdist.likelihoods.base import LeftOut, Likelihood, Ratio, Table, Terms, ZeroLoss
+from givdist.likelihoods.base import ColumnStats, LeftOutCells, Likelihood, Ratio, Terms, ZeroLoss
 
 # An uncertainty of this many times both the cell and its column's scale makes the cell a gap.
 USELESS_SIGMA = 100.0
@@ -25,7 +25,7 @@ WITH_SIGMA = 100.0
 POOLED_CELLS = 20.0
 
 
-class Standardised(NamedTuple):
+class Residuals(NamedTuple):
     """A cell's log-likelihood under normal noise is `rest - squares / 2`."""
 
     squares: np.ndarray
@@ -41,10 +41,10 @@ class Standardised(NamedTuple):
         times = np.minimum(self.squares, heavy_from).sum() / (self.information.sum() + 1e-9)
         return float(np.clip(times, 0.5, 2))
 
-    def widened(self, times: Any) -> "Standardised":
+    def widened(self, times: Any) -> "Residuals":
         """With that many times the variance. For an interval it holds only nearby."""
         rest = self.rest - self.information * np.log(times) / 2
-        return Standardised(self.squares / times, self.information, rest)
+        return Residuals(self.squares / times, self.information, rest)
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,14 @@ class Normal(Likelihood):
     follows_sigma: bool = False
 
     @classmethod
-    def first_guess(cls, table: Table, tails: float) -> Self:
+    def first_guess(cls, table: ColumnStats, tails: float) -> Self:
         survey, sigma, follows = table.survey, None, table.survey.has_sigma_by_column
         if survey.sigma_roots.any():
             typical = survey.typical_sigma
             sigma = (typical if follows else np.nanmedian(typical)) / table.scaling.scale
         return cls(max(tails, WITH_SIGMA * follows), table.any_spared, sigma, follows)
 
-    def tuned(self, cells: LeftOut, most_tails: float) -> tuple[Self, float]:
+    def tuned(self, cells: LeftOutCells, most_tails: float) -> tuple[Self, float]:
         found, times = self._calibrated(cells)
         if self.follows_sigma:
             return self, self._score(cells, found, times)
@@ -149,16 +149,16 @@ class Normal(Likelihood):
     def constants(self, precision: np.ndarray) -> np.ndarray:
         return HALF_LOG_TWO_PI + tails.log_mass(self.tails) - np.log(precision) / 2
 
-    def usual_noise(self, table: Table) -> np.ndarray | None:
+    def usual_noise(self, table: ColumnStats) -> np.ndarray | None:
         if self.sigma is None or not self.follows_sigma or np.isnan(self.sigma).all():
             return None
         spread = np.sqrt(table.survey.variance) / table.scaling.scale + 1e-9
         return np.where(self.sigma > 0, self.sigma, np.nanmedian(self.sigma / spread) * spread) ** 2
 
-    def log_likelihood(self, cells: LeftOut) -> np.ndarray:
+    def log_likelihood(self, cells: LeftOutCells) -> np.ndarray:
         return self._standardised(cells).log_likelihood(self.tails)
 
-    def calibrated_score(self, cells: LeftOut) -> float:
+    def calibrated_score(self, cells: LeftOutCells) -> float:
         return self._score(cells, *self._calibrated(cells))
 
     def predictive(
@@ -167,15 +167,15 @@ class Normal(Likelihood):
         normals = Normals.of(fitted + shift, np.sqrt(1 / precision + variance), scaling)
         return replace(normals, doubt=doubt, tail_factor=tails.range_factor(self.tails))
 
-    def _score(self, cells: LeftOut, found: Standardised, times: np.ndarray) -> float:
+    def _score(self, cells: LeftOutCells, found: Residuals, times: np.ndarray) -> float:
         exactly = self._standardised(cells, times * found.best_width(self.tails))
         return float(exactly.log_likelihood(self.tails).mean())
 
-    def _on_scale(self, cells: LeftOut) -> tuple[LeftOut, Any]:
+    def _on_scale(self, cells: LeftOutCells) -> tuple[LeftOutCells, Any]:
         """The cells on the scale where their noise is normal, and the log of that scale's slope."""
         return cells, 0.0
 
-    def _standardised(self, cells: LeftOut, times: Any = 1.0) -> Standardised:
+    def _standardised(self, cells: LeftOutCells, times: Any = 1.0) -> Residuals:
         cells, log_slope = self._on_scale(cells)
         variance = (cells.noise[cells.columns] / cells.sharpness**2 + cells.variance) * times
         wide, information = np.flatnonzero(cells.lo < cells.hi), np.ones(len(variance))
@@ -188,9 +188,9 @@ class Normal(Likelihood):
             )
             squares[wide] = own = (value - mean) ** 2 / variance
             information[wide], rest[wide] = 1 - left / variance, mass + own / 2
-        return Standardised(squares, information, rest)
+        return Residuals(squares, information, rest)
 
-    def _calibrated(self, cells: LeftOut) -> tuple[Standardised, np.ndarray]:
+    def _calibrated(self, cells: LeftOutCells) -> tuple[Residuals, np.ndarray]:
         """With each column's variances scaled to fit, so that the noise's shape alone is judged.
 
         Also returns by how many times, for each cell.

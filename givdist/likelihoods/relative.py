@@ -16,8 +16,8 @@ from givdist.data.scaling import EXACT, Scaling, Working
 from givdist.data.tiles import Tile
 from givdist.kernels import noise
 from givdist.likelihoods import tails
-from givdist.likelihoods.base import LeftOut, Table, Terms
-from givdist.likelihoods.normal import Normal, Standardised
+from givdist.likelihoods.base import ColumnStats, LeftOutCells, Terms
+from givdist.likelihoods.normal import Normal, Residuals
 
 # The knees that are tried, over the typical level: from all but log-normal to all but constant.
 KNEES = 3.0 ** np.arange(-3, 4)
@@ -37,18 +37,18 @@ class Relative(Normal):
     typical: np.ndarray = field(kw_only=True)
 
     @classmethod
-    def suits(cls, table: Table) -> bool:
+    def suits(cls, table: ColumnStats) -> bool:
         # Known uncertainties already say how the noise grows.
         return not (table.scaling.log or table.survey.has_sigma_by_column)
 
     @classmethod
-    def first_guess(cls, table: Table, tails: float) -> Self:
+    def first_guess(cls, table: ColumnStats, tails: float) -> Self:
         plain = Normal.first_guess(table, tails)
         return cls(
             tails, plain.spared, plain.sigma, knee=FIRST_KNEE * table.typical, typical=table.typical
         )
 
-    def tuned(self, cells: LeftOut, most_tails: float) -> tuple[Self, float]:
+    def tuned(self, cells: LeftOutCells, most_tails: float) -> tuple[Self, float]:
         """Each column's knee is its posterior mean, under a prior that the columns share."""
         if not self._grows(cells):
             return self, -np.inf
@@ -99,7 +99,7 @@ class Relative(Normal):
         )
         return terms._replace(slope=slope, curvature=curvature)
 
-    def usual_noise(self, table: Table) -> np.ndarray | None:
+    def usual_noise(self, table: ColumnStats) -> np.ndarray | None:
         return self._bent(self.typical, table.survey.variance / table.scaling.scale**2) + 1e-9
 
     def moved(self, fitted: Any, shift: Any, variance: Any) -> tuple[np.ndarray, np.ndarray]:
@@ -124,7 +124,7 @@ class Relative(Normal):
         """The variance of `g` of a positive number with that mean and variance."""
         return self.gain**2 * np.log1p(variance / (self.knee**2 + fitted**2))
 
-    def _on_scale(self, cells: LeftOut) -> tuple[LeftOut, Any]:
+    def _on_scale(self, cells: LeftOutCells) -> tuple[LeftOutCells, Any]:
         own, cells = (
             self[cells.columns],
             replace(cells, mean=_above_zero(cells.mean, cells.variance)),
@@ -136,12 +136,12 @@ class Relative(Normal):
         slope = gain / np.hypot(own.knee, np.where(cells.lo < cells.hi, 0, cells.lo))
         return replace(cells, lo=lo, hi=hi, mean=mean, variance=variance), np.log(slope)
 
-    def _grows(self, cells: LeftOut) -> bool:
+    def _grows(self, cells: LeftOutCells) -> bool:
         """A score test, much quicker than the search: do larger residuals go with higher levels?"""
         found = Normal(self.tails)._standardised(cells)
         # A cell shows the noise only if that, and not the factors, is most of what is unknown.
         shows = cells.variance < cells.noise[cells.columns] / cells.sharpness**2
-        found = Standardised(*(each * shows for each in found))
+        found = Residuals(*(each * shows for each in found))
         # Or do far more cells lie far above their fitted values than under them?
         far, above = found.squares > 9, cells.lo > cells.mean
         lopsided = np.count_nonzero(far & above) - np.count_nonzero(far & ~above)
@@ -149,7 +149,7 @@ class Relative(Normal):
             return True
         # Close to zero any noise is smaller, if the readings cannot go under it.
         clear = cells.mean > 2 * np.sqrt(cells.noise[cells.columns]) / cells.sharpness
-        found = Standardised(*(each * clear for each in found))
+        found = Residuals(*(each * clear for each in found))
         counts = cells.column_sums(found.information)[cells.columns] + 1e-9
 
         def centred(values: np.ndarray) -> np.ndarray:

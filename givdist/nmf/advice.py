@@ -6,7 +6,7 @@ import numpy as np
 
 from givdist.likelihoods import tails
 from givdist.likelihoods.normal import Normal
-from givdist.nmf.candidates import Plan, Sample
+from givdist.nmf.candidates import Attempt, SampleProblem
 from givdist.nmf.choice import Choice
 from givdist.nmf.problem import Problem
 from givdist.nmf.state import Factors
@@ -15,7 +15,7 @@ from givdist.runtime.surveying import survey_matrix
 
 
 def log_scale_gain(
-    sample: Sample, choice: Choice, linear: Factors | None, executor: Executor
+    sample: SampleProblem, choice: Choice, linear: Factors | None, executor: Executor
 ) -> float | None:
     """How much higher a left-out cell's log-likelihood is there. None if it is not worth a try."""
     problem = sample.problem
@@ -26,10 +26,10 @@ def log_scale_gain(
     stats = replace(
         stats, sample=problem.data, rows=sample.rows, columns=np.arange(problem.shape[1])
     )
-    logs = Sample.of(Problem.of(problem.data, stats, settings), stats)
+    logs = SampleProblem.of(Problem.of(problem.data, stats, settings), stats)
     spec = logs.problem.spec(choice.rank, Normal.first_guess(logs.problem.table, tails.HEAVY))
     fits = (
-        (logs.judge, spec, logs.fit(Plan(spec), executor).factors),
+        (logs.judge, spec, logs.fit(Attempt(spec), executor).factors),
         (
             replace(sample.judge, rounded=False),
             problem.spec(choice.rank, choice.likelihood),

@@ -25,7 +25,7 @@ JUDGED_CELLS, JUDGED_ROWS = 2**15, 32
 QUICK_TOL, QUICK_MAX_ITER = 2e-3, 100
 
 
-class Plan(NamedTuple):
+class Attempt(NamedTuple):
     """One candidate. `start` is factors, or else the seed of a spectral or `random` start."""
 
     spec: Spec
@@ -42,7 +42,7 @@ class Candidate(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Sample:
+class SampleProblem:
     """A sample of the `whole` problem, and the part of it that judges."""
 
     whole: Problem
@@ -80,17 +80,19 @@ class Sample:
         settings = replace(self.problem.settings, **changes)
         return replace(self, problem=replace(self.problem, settings=settings))
 
-    def fit(self, plan: Plan, executor: Executor | None = None) -> Candidate:
-        problem, spec, start = self.problem, plan.spec, plan.start
+    def fit(self, attempt: Attempt, executor: Executor | None = None) -> Candidate:
+        problem, spec, start = self.problem, attempt.spec, attempt.start
         tiles = problem.tiles(spec, executor or Executor())
         if isinstance(start, int):
             start = (
                 random_start(problem, spec, start)
-                if plan.random
+                if attempt.random
                 else spectral_start(problem, tiles, spec, start)
             )
         solver = problem.solver(tiles, spec)
-        state, _ = iterate(solver, solver.begin(start), plan.max_iter, plan.tol * problem.cells)
+        state, _ = iterate(
+            solver, solver.begin(start), attempt.max_iter, attempt.tol * problem.cells
+        )
         factors, objectives = solver.end(state)
         factors = replace(factors, rows=factors.rows[:], columns=factors.columns[:])
         return Candidate(spec, factors, objectives)

@@ -8,7 +8,7 @@ import numpy as np
 from givdist.data.sparse import has_zeros
 from givdist.likelihoods import from_stored
 from givdist.likelihoods.base import Likelihood
-from givdist.nmf.candidates import Candidate, Plan, Sample
+from givdist.nmf.candidates import Attempt, Candidate, SampleProblem
 from givdist.nmf.selection import (
     FIRST_RANK,
     choose_likelihood,
@@ -53,7 +53,9 @@ class Choice:
         return cls(own["rank"], likelihood, own["scores"], own.get("starts"), own.get("log"))
 
 
-def choose(sample: Sample, wants_start: bool, executor: Executor) -> tuple[Choice, Factors | None]:
+def choose(
+    sample: SampleProblem, wants_start: bool, executor: Executor
+) -> tuple[Choice, Factors | None]:
     """The model; and if one `wants_start`, a fit of the sample that is good enough for that."""
     settings = sample.problem.settings
     scores, candidate, likelihood = None, None, first_guesses(sample.problem)[0]
@@ -73,7 +75,7 @@ def choose(sample: Sample, wants_start: bool, executor: Executor) -> tuple[Choic
 
 
 def choose_model(
-    sample: Sample, ranks: list[int] | None, executor: Executor
+    sample: SampleProblem, ranks: list[int] | None, executor: Executor
 ) -> tuple[Candidate, Any]:
     """A quick fit with the best likelihood and rank, and the `RankSelection` if there was one."""
     likelihood, adapts = first_guesses(sample.problem)[0], sample.problem.settings.adapts
@@ -95,26 +97,29 @@ def choose_model(
 
 
 def _best_start(
-    sample: Sample, rank: int, likelihood: Likelihood, first: Candidate | None, executor: Executor
+    sample: SampleProblem,
+    rank: int,
+    likelihood: Likelihood,
+    first: Candidate | None,
+    executor: Executor,
 ) -> tuple[Factors | None, dict[str, Any] | None]:
     problem, settings = sample.problem, sample.problem.settings
     spec, random = problem.spec(rank, likelihood), settings.paper or settings.init == "random"
-    usable = first is not None and spec.has_prior and not random
+    warm = first.factors if first and spec.has_prior and not random else None
     count = settings.starts or _cheap_starts(sample, spec.width, likelihood)
-    tol = settings.tol if count > 1 and sample.is_whole else max(settings.tol, SAMPLE_TOL)
-    plans = [
-        Plan(spec, settings.seed + 2 * n, random or n > 0, tol or SAMPLE_TOL, settings.max_iter)
+    if count == 1 and (sample.is_whole or random):
+        return warm, None
+    if count == 1:
+        return sample.fit(
+            Attempt(spec, warm or settings.seed, tol=SAMPLE_TOL), executor
+        ).factors, None
+    tol = settings.tol if settings.tol and sample.is_whole else max(settings.tol, SAMPLE_TOL)
+    attempts = [
+        Attempt(spec, settings.seed + 2 * n, random or n > 0, tol, settings.max_iter)
         for n in range(count)
     ]
-    if first is not None and usable:
-        plans[0] = plans[0]._replace(start=first.factors)
-    if count == 1:
-        if sample.is_whole:
-            return first.factors if first is not None and usable else None, None
-        return (
-            None if random else sample.fit(plans[0]._replace(max_iter=100), executor).factors
-        ), None
-    fits = executor.map(Sample.fit, plans, sample, "Trying starts")
+    attempts[0] = attempts[0]._replace(start=warm or settings.seed)
+    fits = executor.map(SampleProblem.fit, attempts, sample, "Trying starts")
     ends = np.array([fit.objectives[-1] for fit in fits])
     jacobian = sample.problem.log_jacobian(likelihood) * sample.is_whole
     starts = {
@@ -125,7 +130,7 @@ def _best_start(
     return fits[int(ends.argmin())].factors, starts
 
 
-def _cheap_starts(sample: Sample, width: int, likelihood: Likelihood) -> int:
+def _cheap_starts(sample: SampleProblem, width: int, likelihood: Likelihood) -> int:
     """Plain normal noise is fitted well from the spectral start, and real noise less often."""
     problem = sample.problem
     if problem.settings.paper or (problem.looks_plain and likelihood.is_plain):

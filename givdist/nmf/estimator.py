@@ -17,7 +17,7 @@ from givdist.errors import InputError
 from givdist.estimator import check_count, completion
 from givdist.inputs import as_matrix
 from givdist.nmf import fitting, inference
-from givdist.nmf.candidates import SAMPLE, Sample
+from givdist.nmf.candidates import SAMPLE, SampleProblem
 from givdist.nmf.choice import choose_model
 from givdist.nmf.labelled import LabelledPredictions
 from givdist.nmf.model import Model
@@ -409,7 +409,7 @@ def select_rank(data: Any, ranks: Iterable[int] | None = None, **parameters: Any
     data = matrix_to_fit(data, settings.likelihood)
     with current_executor() as executor, naming_cells(data):
         stats = fitting.survey(data, settings, replace(SAMPLE, seed=settings.seed), executor)
-        sample = Sample.of(Problem.of(data, stats, settings), stats)
+        sample = SampleProblem.of(Problem.of(data, stats, settings), stats)
         return choose_model(sample, ranks, executor)[1]
 
 

@@ -9,9 +9,10 @@ import xarray as xr
 
 from givdist.data.sparse import as_block, cell_count
 from givdist.errors import ClusterError, InputError, option
+from givdist.likelihoods.base import Likelihood
 from givdist.likelihoods.counts import Poisson
 from givdist.nmf.advice import log_scale_gain
-from givdist.nmf.candidates import SAMPLE, Sample
+from givdist.nmf.candidates import SAMPLE, SampleProblem
 from givdist.nmf.choice import Choice, choose
 from givdist.nmf.diagnosis import Diagnosis, diagnose, outlier_table
 from givdist.nmf.model import Model, normalise, with_mean_prior
@@ -104,7 +105,7 @@ def fit(
     if state and "likelihood" not in state["choice"]:
         settings = replace(settings, likelihood="normal")  # format version 1
     problem = Problem.of(data, stats, settings)
-    sample = None if stats.sample is None else Sample.of(problem, stats)
+    sample = None if stats.sample is None else SampleProblem.of(problem, stats)
     problem = sample.whole if sample else problem
     resumed_at = len(state["seconds"]) if state else 0
 
@@ -125,26 +126,37 @@ def fit(
         return run(replace(choice, log_scale_gain=gain), start)
 
     likelihood = first_guesses(problem)[0]
-    plain = problem.looks_plain and likelihood.is_plain
-    direct = plain or not (settings.adapts or (likelihood.is_quadratic and not settings.paper))
-    direct = direct and not (from_sample or settings.rank is None or (settings.starts or 1) > 1)
+    told = settings.rank is not None and not from_sample and (settings.starts or 1) == 1
+    at_once = sample is None or (told and _needs_no_trial(problem, likelihood))
     if state:
         done = run(Choice.from_state(state), state)
-    elif sample is None or direct:
+    elif at_once:
         assert settings.rank is not None
         done = run(Choice(settings.rank, likelihood), None)
     else:
         done = chosen()
-    # A table that looked plain was fitted at once. Its residuals show whether it is.
-    if direct and sample and settings.adapts and done.choice.likelihood.is_plain:
-        factors, columns = done.factors, sample.columns
-        rows = np.zeros((len(sample.rows), done.spec.width), done.tiles.grid.dtype)
-        rows[sample.judge.rows] = factors.rows[sample.rows[sample.judge.rows], :]
-        own = replace(factors.for_columns(columns), rows=rows)
-        if revise(sample, done.spec[columns], own).differs:
-            del done, factors
-            done = chosen()
+    if at_once and sample and settings.adapts and not _proves_plain(sample, done):
+        del done  # its blocks are not kept beside the next run's
+        done = chosen()
     return _finish(done, problem, stats, executor, scratch, resumed_at, checkpoint)
+
+
+def _needs_no_trial(problem: Problem, likelihood: Likelihood) -> bool:
+    """Whether neither its likelihood nor its start is worth choosing on a sample first."""
+    if problem.settings.paper:
+        return True
+    return problem.looks_plain and likelihood.is_plain
+
+
+def _proves_plain(sample: SampleProblem, done: _Run) -> bool:
+    """Whether the residuals of a table that looked plain, and was fitted so, bear that out."""
+    if not done.spec.likelihood.is_plain:
+        return True  # it resumed from a later run, whose likelihood was chosen
+    factors, judged = done.factors, sample.judge.rows
+    rows = np.zeros((len(sample.rows), done.spec.width), done.tiles.grid.dtype)
+    rows[judged] = factors.rows[sample.rows[judged], :]
+    own = replace(factors.for_columns(sample.columns), rows=rows)
+    return not revise(sample, done.spec[sample.columns], own).differs
 
 
 def history_frame(objectives: Any, seconds: Any) -> pd.DataFrame:

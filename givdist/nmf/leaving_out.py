@@ -11,7 +11,7 @@ import numpy as np
 from givdist.data.block import Block
 from givdist.data.scaling import EXACT, GAP, Scaling
 from givdist.data.tiles import Tile, make_tile
-from givdist.likelihoods.base import LeftOut
+from givdist.likelihoods.base import LeftOutCells
 from givdist.nmf.posterior import variance_by_side
 from givdist.nmf.solvers.newton_sweep import Columns, NewtonSweep, linearise
 from givdist.nmf.spec import Spec
@@ -53,7 +53,7 @@ class Judge:
     # Whether a number stands for all that round to it, and so has a probability, as a count has.
     rounded: bool
 
-    def left_out(self, spec: Spec, fit: Factors) -> tuple[LeftOut, np.ndarray]:
+    def left_out(self, spec: Spec, fit: Factors) -> tuple[LeftOutCells, np.ndarray]:
         """The observed cells, and the curvature of each."""
         assert fit.row_prior is not None
         block, likelihood = self.block, spec.likelihood
@@ -72,7 +72,7 @@ class Judge:
             lo, hi = np.where(block.lo[seen] > 0, lo - half, -np.inf), hi + half
         sharpness = np.ones(len(seen)) if tile.sharpness is None else tile.sharpness[seen]
         noise = likelihood.typical_noise(fit.precision)
-        return LeftOut(homes, lo, hi, sharpness, mean, variance, noise), curvature
+        return LeftOutCells(homes, lo, hi, sharpness, mean, variance, noise), curvature
 
     def cell_rows(self) -> np.ndarray:
         """The matrix's row of each observed cell."""

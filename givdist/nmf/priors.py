@@ -28,7 +28,7 @@ GAMMA_SHAPE = (0.1, 1.0)
 LEAST_KEPT = 0.25
 
 
-class Moments(NamedTuple):
+class FactorMoments(NamedTuple):
     """Weighted sums over one side's factors."""
 
     weight: float
@@ -64,7 +64,7 @@ class Prior:
     @classmethod
     def learn(cls, packed: np.ndarray, inflation: float = 0.0) -> Self:
         """The best prior for factors with those moments. `inflation` broadens it."""
-        moments = Moments.of(packed)
+        moments = FactorMoments.of(packed)
         table = np.concatenate([moments.outer, moments.total[None]]) / max(moments.weight, 1)
         learned = cls(table)
         mean, diagonal = learned.mean, table.reshape(-1)[: -len(table) + 1 : len(table)]
@@ -90,7 +90,7 @@ class Prior:
         There a factor's covariance is nearly all prior, so `learn` hardly moves. Dividing its
         step by the data's share leaves the fixed point in place.
         """
-        learned, moments = self.learn(packed), Moments.of(packed)
+        learned, moments = self.learn(packed), FactorMoments.of(packed)
         uncertainty = moments.covariance / max(moments.weight, 1)
         from_prior, basis, failed = lapack.dsygv(uncertainty, self.covariance)
         if not failed:

@@ -14,7 +14,7 @@ from givdist.data.matrix import shape_of
 from givdist.data.scaling import GAP, Scaling
 from givdist.data.sparse import as_block, has_zeros
 from givdist.data.tiles import make_tiles
-from givdist.likelihoods.base import Likelihood, Table
+from givdist.likelihoods.base import ColumnStats, Likelihood
 from givdist.nmf.known import importance_of, pinned_of
 from givdist.nmf.priors import NoisePattern
 from givdist.nmf.settings import Settings
@@ -37,7 +37,7 @@ STEERED_SHARE = 0.05
 class Problem:
     data: xr.Dataset
     settings: Settings
-    table: Table
+    table: ColumnStats
     # In working units.
     fences: Fences
     # None: one noise for all the columns.
@@ -67,7 +67,7 @@ class Problem:
         return cls(
             data,
             settings,
-            Table(survey, scaling, np.where(size > 0, size, 1), spared),
+            ColumnStats(survey, scaling, np.where(size > 0, size, 1), spared),
             Fences(lower, upper, fences.tied),
             pattern,
             pinned_of(settings.known, labels, scaling),

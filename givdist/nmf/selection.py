@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from givdist.likelihoods import tails
-from givdist.likelihoods.base import LeftOut, Likelihood, slack
-from givdist.nmf.candidates import Candidate, Plan, Sample, suitable
+from givdist.likelihoods.base import LeftOutCells, Likelihood, slack
+from givdist.nmf.candidates import Attempt, Candidate, SampleProblem, suitable
 from givdist.nmf.problem import Problem
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import Factors
@@ -60,7 +60,7 @@ def first_guesses(problem: Problem) -> list[Likelihood]:
     ]
 
 
-def revise(sample: Sample, spec: Spec, fit: Factors) -> Revision:
+def revise(sample: SampleProblem, spec: Spec, fit: Factors) -> Revision:
     cells, current = sample.judge.left_out(spec, fit)[0], spec.likelihood
     if not len(cells.mean):
         return Revision(current, 0.0, False)
@@ -76,16 +76,16 @@ def revise(sample: Sample, spec: Spec, fit: Factors) -> Revision:
     return Revision(best, top, differs)
 
 
-def choose_likelihood(sample: Sample, rank: int, executor: Executor) -> Candidate:
+def choose_likelihood(sample: SampleProblem, rank: int, executor: Executor) -> Candidate:
     """Fit that rank under each likelihood, and refine the one that predicts best."""
     executor.report("Learning the noise")
-    plans = [Plan(sample.problem.spec(rank, each)) for each in first_guesses(sample.problem)]
-    first = plans[0].spec.likelihood
+    attempts = [Attempt(sample.problem.spec(rank, each)) for each in first_guesses(sample.problem)]
+    first = attempts[0].spec.likelihood
     # Counts, and plain noise in a table that looks plain, stand unless their own residuals object.
-    alone = first.discrete or (first.is_plain and sample.problem.looks_plain) or len(plans) == 1
-    tried = [_revised(sample, plans.pop(0), executor)] if alone else []
+    alone = first.discrete or (first.is_plain and sample.problem.looks_plain) or len(attempts) == 1
+    tried = [_revised(sample, attempts.pop(0), executor)] if alone else []
     if not tried or type(tried[0][1].likelihood) is not type(first):
-        tried += executor.map(_revised, plans, sample)
+        tried += executor.map(_revised, attempts, sample)
     best = tried[0]
     for each in tried[1:]:
         new, held = each[1], best[1]
@@ -95,7 +95,7 @@ def choose_likelihood(sample: Sample, rank: int, executor: Executor) -> Candidat
 
 
 def refined(
-    sample: Sample, candidate: Candidate, revision: Revision, executor: Executor
+    sample: SampleProblem, candidate: Candidate, revision: Revision, executor: Executor
 ) -> Candidate:
     """Refit and revise in turn, while that makes left-out cells likelier.
 
@@ -107,7 +107,7 @@ def refined(
         executor.report("Learning the noise")
         spec = sample.problem.with_likelihood(candidate.spec, revision.likelihood)
         warm = revision.likelihood.discrete == candidate.spec.likelihood.discrete
-        refit, again = _revised(sample, Plan(spec, candidate.factors if warm else 0), executor)
+        refit, again = _revised(sample, Attempt(spec, candidate.factors if warm else 0), executor)
         turned_back = type(again.likelihood) is not type(spec.likelihood)
         if turned_back and again.score < revision.score - sample.slack:
             return candidate
@@ -126,14 +126,14 @@ def _margin(held: Likelihood, slack: float) -> float:
 
 
 def _revised(
-    sample: Sample, plan: Plan, executor: Executor | None = None
+    sample: SampleProblem, attempt: Attempt, executor: Executor | None = None
 ) -> tuple[Candidate, Revision]:
-    candidate = sample.fit(plan, executor)
+    candidate = sample.fit(attempt, executor)
     return candidate, revise(sample, candidate.spec, candidate.factors)
 
 
 def choose_rank(
-    sample: Sample, likelihood: Likelihood, ranks: Iterable[int] | None, executor: Executor
+    sample: SampleProblem, likelihood: Likelihood, ranks: Iterable[int] | None, executor: Executor
 ) -> tuple[RankSelection, Candidate]:
     """Score `ranks`, or else search for the best with as few fits as may be."""
     problem, found = sample.problem, dict[int, Scored]()
@@ -142,8 +142,8 @@ def choose_rank(
     def score(candidates: Iterable[int]) -> RankSelection:
         new = sorted(set(candidates) - set(found), reverse=True)
         executor.report("Choosing the rank", len(found), note=", ".join(map(str, new[::-1])))
-        plans = [Plan(problem.spec(rank, likelihood)) for rank in new]
-        found.update(zip(new, executor.map(_score, plans, sample), strict=True))
+        attempts = [Attempt(problem.spec(rank, likelihood)) for rank in new]
+        found.update(zip(new, executor.map(_score, attempts, sample), strict=True))
         return _selection({rank: found[rank].scores for rank in sorted(found)}, sample, rough)
 
     if ranks is not None:
@@ -174,7 +174,9 @@ def highest_rank(problem: Problem) -> int:
     return max(problem.least_rank, min(MOST_AUTO_RANK, 2 * min(problem.shape) // 3))
 
 
-def _selection(likelihoods: dict[int, np.ndarray], sample: Sample, rough: bool) -> RankSelection:
+def _selection(
+    likelihoods: dict[int, np.ndarray], sample: SampleProblem, rough: bool
+) -> RankSelection:
     top = max(likelihoods.values(), key=np.sum)
     count, shift = max(len(top), 1), sample.judge.to_data_units()
     rows = [
@@ -187,15 +189,15 @@ def _selection(likelihoods: dict[int, np.ndarray], sample: Sample, rough: bool) 
     return RankSelection(int(good.idxmax()), scores)
 
 
-def _score(sample: Sample, plan: Plan) -> Scored:
-    candidate = sample.fit(plan)
+def _score(sample: SampleProblem, attempt: Attempt) -> Scored:
+    candidate = sample.fit(attempt)
     cells, curvature = sample.judge.left_out(candidate.spec, candidate.factors)
     useful = _directions_above_noise(sample, candidate, cells, curvature)
     return Scored(candidate, candidate.spec.likelihood.log_likelihood(cells), useful)
 
 
 def _directions_above_noise(
-    sample: Sample, candidate: Candidate, cells: LeftOut, curvature: np.ndarray
+    sample: SampleProblem, candidate: Candidate, cells: LeftOutCells, curvature: np.ndarray
 ) -> int:
     """How many of the fit's singular values pass the largest that noise alone would give."""
     spec, (height, width) = candidate.spec, sample.problem.shape

@@ -26,7 +26,7 @@ def refuse_negative(block: Block) -> None:
     )
 
 
-class Columns(NamedTuple):
+class _Strip(NamedTuple):
     factors: np.ndarray
     likelihood: Likelihood
 
@@ -38,11 +38,11 @@ class MultiplicativeSweep:
     row_width: int
     column_width: int
 
-    def prepare(self, column_state: np.ndarray, first_column: int) -> Columns:
+    def prepare(self, column_state: np.ndarray, first_column: int) -> _Strip:
         strip = slice(first_column, first_column + len(column_state))
-        return Columns(column_state, self.likelihood[strip])
+        return _Strip(column_state, self.likelihood[strip])
 
-    def row_sums(self, tile: Tile, row_state: np.ndarray, columns: Columns) -> tuple[Sums, Sums]:
+    def row_sums(self, tile: Tile, row_state: np.ndarray, columns: _Strip) -> tuple[Sums, Sums]:
         ratio = self._ratio(tile, row_state, columns)
         sums = tuple(tile.row_sums(each, columns.factors) for each in (ratio.above, ratio.below))
         return sums, (ratio.misfit + tile.constant,)
@@ -50,22 +50,22 @@ class MultiplicativeSweep:
     def update_rows(self, sums: Sums, row_state: np.ndarray) -> Rows:
         return Rows(_multiply(row_state, *sums), row_state[:, :0], ())  # Eq. 6
 
-    def column_sums(self, block: TiledBlock, columns: Columns) -> list[np.ndarray]:
+    def column_sums(self, block: TiledBlock, columns: _Strip) -> list[np.ndarray]:
         return [np.zeros_like(columns.factors), np.zeros_like(columns.factors), np.zeros(1)]
 
     def add_column_sums(
-        self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: Columns
+        self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: _Strip
     ) -> None:
         (above, below, squares), ratio = sums, self._ratio(tile, rows.state, columns)
         tile.add_column_sums(above, ratio.above, rows.state)
         tile.add_column_sums(below, ratio.below, rows.state)
         squares += ratio.squares
 
-    def update_columns(self, sums: Sums, columns: Columns) -> tuple[np.ndarray, float]:
+    def update_columns(self, sums: Sums, columns: _Strip) -> tuple[np.ndarray, float]:
         above, below, squares = sums
         return _multiply(columns.factors, above, below), squares.item()  # Eq. 7
 
-    def _ratio(self, tile: Tile, rows: np.ndarray, columns: Columns) -> Ratio:
+    def _ratio(self, tile: Tile, rows: np.ndarray, columns: _Strip) -> Ratio:
         return columns.likelihood.ratio(tile, tile.product(rows, columns.factors), self.precision)
 
 

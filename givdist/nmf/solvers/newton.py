@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from givdist.errors import InputError
-from givdist.nmf.priors import PRIORS, Moments, NoisePattern, Prior, update_noise
+from givdist.nmf.priors import PRIORS, FactorMoments, NoisePattern, Prior, update_noise
 from givdist.nmf.solvers.base import State, least_variance
 from givdist.nmf.solvers.newton_sweep import (
     ColumnReport,
@@ -149,7 +149,7 @@ class NewtonSolver:
         return last.following(moments, hasten)
 
     def _is_thin(self, state: State) -> bool:
-        seen = sum(Moments.of(state[f"{side}_moments"]).weight for side in SIDES)
+        seen = sum(FactorMoments.of(state[f"{side}_moments"]).weight for side in SIDES)
         return bool(THIN[0] <= self.observed / (seen * self.spec.rank) <= THIN[1])
 
     def remaining_gain(self, state: State) -> float:
