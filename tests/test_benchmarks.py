@@ -13,6 +13,7 @@ from benchmarks import memory, speed
     ("table", "rows"),
     [
         ("accuracy", 11),
+        ("imputer", 17),
         ("apportionment", 1),
         ("speed", len(speed.ROWS)),
         ("memory", len(memory.ROWS)),

@@ -20,7 +20,8 @@ HIDDEN_SHARES = (0.3, 0.8)
 # Real concentrations are nearer to log-normal than to normal, but reach lower than either fit
 # expects. That belief counts as this many tested columns.
 USUAL_SHARE, USUAL_STRETCH, USUAL_WEIGHT = 0.7, 1.5, 2
-MOST_STRETCH, FEW_DETECTIONS = 4.0, 3
+# Always some, since a prediction takes the estimates of its row's other intervals as exact.
+STRETCHES, FEW_DETECTIONS = (1.3, 4.0), 3
 # The 5% point of a normal under a limit is 1.64 to 2 of its standard deviations below its mean.
 LOWER_REACH = 1.8
 
@@ -60,7 +61,7 @@ class UnderLimits:
         share = USUAL_SHARE
         if apart := np.sum((one - other) ** 2):
             share = np.clip(one @ (one - other) / apart, 0, 1)
-        stretch = np.clip(np.quantile(misses, 0.95) / LOWER_REACH, 1, MOST_STRETCH)
+        stretch = np.clip(np.quantile(misses, 0.95) / LOWER_REACH, *STRETCHES)
         trust = tested / (tested + USUAL_WEIGHT)
         return cls(
             float(USUAL_SHARE + trust * (share - USUAL_SHARE)),

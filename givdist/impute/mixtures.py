@@ -117,8 +117,8 @@ def _improve(
     least_rows: float,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One sweep of EM, on the means, covariances and counts."""
-    means = state[0]
-    counts, sums = Mixtures.of(*state, edges).statistics(rows)
+    means, covariances, counts = state
+    counts, sums = Mixtures.of(means, covariances, counts, edges).statistics(rows)
     identity, weight = np.eye(means.shape[1]), sums[:, -1, -1:] + 1e-9
     step = sums[:, -1, :-1] / weight
     scatter = sums[:, :-1, :-1] - (weight * step)[:, :, None] * step[:, None, :]
