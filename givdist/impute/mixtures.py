@@ -107,7 +107,8 @@ def fit_mixtures(
     # Small components are dropped by degrees, so that their rows can save their neighbours.
     for least_rows in np.linspace(0, 1.25 * LEAST_ROWS, sweeps).clip(1, LEAST_ROWS):
         state = _improve(rows, state, edges, least_rows)
-    return Mixtures.of(*state, edges)
+    means, covariances, counts = state
+    return Mixtures.of(means, covariances, counts, edges)
 
 
 def _improve(
