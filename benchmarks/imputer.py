@@ -1,7 +1,6 @@
 """The default imputer on chemistry, dirty, long, mixed and mostly empty tables, and its draws."""
 
 import time
-from contextlib import suppress
 from functools import partial
 
 import numpy as np
@@ -203,13 +202,7 @@ def unseen_errors(name, seed=0, forests=tables.forests):
 
 def _unseen(run):
     names = run.pick(tables.UNSEEN, ["MASS/Sitka"])
-    found = {}
-    for name in names:
-        # The reader asks what a column means if it has words among its numbers.
-        with suppress(givdist.InputError):
-            found[name] = unseen_errors(name, run.seed, _forests(run))
-    yield _row(f"{len(names)} unseen tables", "refused by the reader", len(names) - len(found), "")
-    errors = pd.concat(found)
+    errors = pd.concat({name: unseen_errors(name, run.seed, _forests(run)) for name in names})
     for kind, own in errors.dropna().groupby(level=1):
         own = own[(own > 0).all(axis=1)]
         for peer, target in (("mean or mode", "1.02 at worst"), ("forests", "")):
