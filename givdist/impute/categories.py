@@ -23,13 +23,15 @@ LEAST_PART = 0.01
 class Category:
     """`levels` run from the commonest, and the first `indicators` of them have a column each.
 
-    The others are told apart by their `shares` alone.
+    The others are told apart by their `shares` alone. A row's probabilities depart from the shares
+    by the part `trust` of what is predicted.
     """
 
     name: str
     levels: tuple[str, ...]
     shares: np.ndarray
     indicators: int
+    trust: float = 1.0
 
     def codes(self, data: xr.Dataset) -> np.ndarray:
         """Each row's level. It is -1 for a blank, an unseen level or a table without the column."""
@@ -50,7 +52,8 @@ class Category:
         first = own + means * np.sqrt(own * (1 - own))
         found = np.hstack([first, (1 - first.sum(1, keepdims=True)) * rest / rest.sum()])
         found = np.maximum(found, LEAST_PART * self.shares)
-        return found / found.sum(1, keepdims=True)
+        found /= found.sum(1, keepdims=True)
+        return self.trust * found + (1 - self.trust) * self.shares
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from givdist.impute.lowrank import LowRank
 from givdist.impute.mixtures import COARSE, Mixtures, fit_mixtures, mixture_sizes
 from givdist.impute.network import Network, train
 from givdist.impute.posterior import FactorPosterior
-from givdist.impute.prediction import Fitted, Normals, calibrated
+from givdist.impute.prediction import Fitted, Normals, calibrated, doubting_rare_columns
 from givdist.impute.starts import start_intervals
 from givdist.runtime.executor import Executor
 
@@ -36,12 +36,16 @@ BLEND_RIDGE = 0.03
 
 @dataclass(frozen=True)
 class Settings:
-    """A `light` ensemble has coarse mixtures and no networks, for a minor part."""
+    """A `light` ensemble has coarse mixtures and no networks, for a minor part.
+
+    Columns that are `alike` measure one thing, so that the others vouch for a rare one.
+    """
 
     units: int | None
     regularization: str
     seed: int
     light: bool = False
+    alike: bool = False
 
 
 @dataclass(frozen=True)
@@ -101,6 +105,8 @@ def train_ensemble(
     fitted = calibrated(
         method, facts, rows, (mean, variance), hiding.like_real_gaps(rows), flexible=True
     )
+    if not settings.alike:
+        fitted = doubting_rare_columns(fitted, rows)
     return replace(fitted, posterior=posterior), rows
 
 

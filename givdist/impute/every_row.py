@@ -122,6 +122,8 @@ class EveryRow:
         errors = np.array([first.left_out[0], normals[0]]) - rows.values
         shares = choose_blend([errors[:, own, j] for j, own in enumerate(judged.T)], BLEND_RIDGE)[1]
         shares[silent], judged[:, silent] = 0, usable[:, silent]
+        # A column that is too rare for the ensemble is too rare for the second predictor.
+        shares *= first.predictor.trust
         blend = Blend(first.predictor, second, shares)
         predicted = blend.blended(first.left_out, (normals[0], normals[1]))
         fitted = calibrated(blend, first.facts | facts, rows, predicted, judged, flexible=True)

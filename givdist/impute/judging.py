@@ -1,6 +1,6 @@
 """What the left-out cells say: how to blend the branches, and how well each column is predicted."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,6 +9,7 @@ from scipy import special
 
 from givdist.impute.blending import MOST_SHIFT
 from givdist.impute.branch import Branch
+from givdist.impute.categories import Categories
 from givdist.impute.cells import RowBounds
 from givdist.impute.model import ImputerModel
 from givdist.impute.prediction import CALIBRATED_LEVEL, LEAST_VARIANCE, POOLED_WEIGHT, Normals
@@ -139,11 +140,37 @@ def scores(model: ImputerModel, branches: list[LeftOut], codes: np.ndarray) -> p
         "coverage": inside.mean(),
         "log_share": log_share,
     }
-    chances = zip(
-        *(model.categories.probabilities(own.indicators) for own in branches), strict=True
-    )
-    lines = [_category_scores(np.mean(own, 0), codes[:, n]) for n, own in enumerate(chances)]
+    chances = _chances(model.categories, branches)
+    lines = [_category_scores(own, codes[:, n]) for n, own in enumerate(chances)]
     return pd.concat([pd.DataFrame(numbers), *lines], ignore_index=True)
+
+
+def trusted_categories(
+    categories: Categories, branches: list[LeftOut], codes: np.ndarray
+) -> Categories:
+    """Each with the `trust` that its left-out cells have earned.
+
+    That is the slope of the truth on the predictions, both taken from the shares. It is shrunk as
+    James and Stein do, to nothing if it is within its standard error of zero.
+    """
+    found, all_chances = [], _chances(categories, branches)
+    for own, chances, truth in zip(categories.each, all_chances, codes.T, strict=True):
+        judged = (truth >= 0) & ~np.isnan(chances[:, 0])
+        predicted = chances[judged] - own.shares
+        agreement = (predicted * (np.eye(len(own.shares))[truth[judged]] - own.shares)).sum(1)
+        total, trust = agreement.sum(), 0.0
+        if total > 0:
+            # Two rows that agree by chance each vouch for the other, which doubles the variance.
+            variance = 2 * len(agreement) * agreement.var()
+            trust = (total - variance / total) / (predicted**2).sum()
+        found.append(replace(own, trust=float(np.clip(trust, 0, 1))))
+    return Categories(tuple(found))
+
+
+def _chances(categories: Categories, branches: list[LeftOut]) -> list[np.ndarray]:
+    """For each category, the left-out probabilities by row and level."""
+    each = (categories.probabilities(own.indicators) for own in branches)
+    return [np.mean(own, 0) for own in zip(*each, strict=True)]
 
 
 def _category_scores(chances: np.ndarray, codes: np.ndarray) -> pd.DataFrame:

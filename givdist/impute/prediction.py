@@ -1,6 +1,6 @@
 """What all methods share: how an interval is estimated, and how ranges are calibrated."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -19,6 +19,9 @@ POOLED_WEIGHT = 40
 LEAST_WIDENING = 0.85
 # Of the prior on the slope of a column that cannot be predicted at all.
 SLOPE_STD = 0.5
+# A column's centre and spread use up two of its cells. With this many more, it is as likely as not
+# that what was learned about it is more than chance, before its left-out cells are seen.
+EVEN_ODDS_CELLS = 10
 POWERS = (1.0, 0.85, 0.7, 0.55, 0.4)
 
 # The mean and the variance of each cell.
@@ -58,16 +61,22 @@ class Calibrated:
 
     They are first raised to a `power`, which is under 1 if they differ more than the errors do.
     Each column's means are multiplied by its `slope`, which is under 1 if they are partly noise.
+    They count only by its `trust`. The rest goes to the column's centre, with variance `marginal`.
     """
 
     method: Any
     widening: np.ndarray
     power: float = 1.0
     slope: Any = 1.0
+    trust: Any = 1.0
+    marginal: Any = 0.0
 
     def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
         mean, variance = self.method.predict(rows, wanted, withheld)
-        return mean * self.slope, self.variance(variance)
+        return self.doubted(mean * self.slope, self.variance(variance))
+
+    def doubted(self, mean: np.ndarray, variance: np.ndarray) -> Normals:
+        return self.trust * mean, self.trust * variance + (1 - self.trust) * self.marginal
 
     def variance(self, own: np.ndarray) -> np.ndarray:
         return own.clip(0) ** self.power * self.widening**2
@@ -150,6 +159,22 @@ def calibrated(
     factor = _widening(misses / std, judged, LEAST_WIDENING if flexible else 1e-3)
     own = Calibrated(method, factor * typical ** ((1 - power) / 2), power, slope)
     return Fitted(own, facts, (mean, own.variance(variance)))
+
+
+def doubting_rare_columns(fitted: Fitted, rows: RowValues) -> Fitted:
+    """A calibrated method, trusted in each column by the chance that it beats the centre there."""
+    mean = fitted.left_out[0]
+    judged, cells = ~np.isnan(mean), rows.known.sum(0).clip(1)
+    centre, own = (np.sum(rows.squared_errors(each), 0, where=judged) for each in (0 * mean, mean))
+    # The ratio of the likelihoods, each at its best variance. One cell's worth settles both.
+    gain = np.log((centre + 1) / (own + 1)).clip(0) * (judged.sum(0) - 2).clip(0) / 2
+    odds = (cells - 2).clip(0) / EVEN_ODDS_CELLS
+    trust = odds / (odds + np.exp(-gain))
+    # As wide as Student's range for a new cell, since the spread too rests on those few.
+    tail = (1 + CALIBRATED_LEVEL) / 2
+    marginal = (1 + 1 / cells) * (special.stdtrit(cells, tail) / special.ndtri(tail)) ** 2
+    predictor = replace(fitted.predictor, trust=trust, marginal=marginal)
+    return replace(fitted, predictor=predictor, left_out=predictor.doubted(*fitted.left_out))
 
 
 def _slopes(rows: RowValues, mean: np.ndarray) -> np.ndarray:

@@ -163,7 +163,9 @@ def _by_likelihood(sample: TrainingSample, scales: Scales, cells: RowBounds) -> 
     working = RowBounds((cells.lo - offset) / scale, (cells.hi - offset) / scale, cells.keys)
     mean, std, log_likelihood, exact = fit_marginals(working)
     jacobian = exact.sum(0) * np.log(scale) + scales.logged * np.sum(cells.lo, 0, where=exact)
-    offset, scale = offset + scale * mean * varies, scale * np.where(varies, std, 1)
+    # A column that is all `<1` lies under 1, though nothing says how far.
+    mean = np.where(varies, mean, mean.clip(-1, 1) * ~exact.any(0))
+    offset, scale = offset + scale * mean, scale * np.where(varies, std, 1)
     log_likelihood = np.where(varies, log_likelihood - jacobian, 0)
     counts = (~cells.gaps).sum(0)
     if alike := _are_alike(offset[varies], scale[varies], counts[varies]):

@@ -21,7 +21,7 @@ from givdist.impute.ensemble_training import (
 )
 from givdist.impute.every_row import EveryRow
 from givdist.impute.hiding import Hiding
-from givdist.impute.judging import LeftOut, choose_shares, likeliest, scores
+from givdist.impute.judging import LeftOut, choose_shares, likeliest, scores, trusted_categories
 from givdist.impute.limits import UnderLimits
 from givdist.impute.model import ImputerModel
 from givdist.impute.posterior import NormalSamples
@@ -106,7 +106,8 @@ def train_default(
     large = sample.block.shape[0] * width > LARGE_CELLS
     minor = large and found[-1].scales.logged[found[-1].varies].all()
     branches, judged, numbers = [], [], []
-    for untrained in model.branches:
+    for untrained, standardised in zip(model.branches, found, strict=True):
+        settings = replace(settings, alike=standardised.alike)
         spare = room - len(categories.owners) if sample.is_whole else 0
         branch = _screened(untrained, sample, spare)
         cells = branch.cells(sample.block, indicators)
@@ -135,7 +136,12 @@ def train_default(
         own if n == best else replace(own, posterior=None) for n, own in enumerate(branches)
     )
     model = replace(
-        model, branches=kept, shares=choose_shares(judged), likeliest=best, under_limits=limits
+        model,
+        categories=trusted_categories(categories, judged, codes),
+        branches=kept,
+        shares=choose_shares(judged),
+        likeliest=best,
+        under_limits=limits,
     )
     trained_on = sample.height if {"deep_units", "rank"} & set(fitted.facts) else len(codes)
     return Trained(model, fitted.facts, scores(model, judged, codes), trained_on)

@@ -204,3 +204,23 @@ def test_a_long_and_mostly_empty_table_is_filled_as_well_as_by_the_factorisation
     assert "every row" in model.summary()
     assert rmse(ours["value"], truth, gaps) < 1.05 * rmse(peer["value"], truth, gaps)
     assert 0.85 < coverage(ours, truth, gaps) < 0.96
+
+
+@pytest.mark.parametrize("cells", [2, 3])
+def test_a_column_of_a_few_cells_is_filled_near_its_centre_with_a_wide_range(cells):
+    rng = np.random.default_rng(0)
+    level = rng.normal(size=(200, 1))
+    table = pd.DataFrame(np.exp(level + 0.2 * rng.normal(size=(200, 4)))).add_prefix("c")
+    # By chance, its cells follow the other columns.
+    rows, measured = np.argsort(level[:, 0])[[70, 130, 100]][:cells], [6.9, 9.7, 8.0][:cells]
+    table.loc[rows, "pH"] = measured
+    done = NeuralImputer().fit(table).complete(table).sel(column="pH").drop_isel(row=rows)
+    assert 7 < done["value"].min() <= done["value"].max() < 9.5
+    assert done["lower"].max() < 6.9 < 9.7 < done["upper"].min()
+
+
+def test_a_gap_in_a_column_that_was_never_detected_is_filled_under_the_limit():
+    table = pd.DataFrame(np.exp(np.random.default_rng(0).normal(size=(60, 3)))).add_prefix("c")
+    table["Ba"] = ["<1.25"] * 2 + [None] * 58
+    done = NeuralImputer().fit(table).complete(table).sel(column="Ba")
+    assert 0 < done["value"].min() <= done["value"].max() < 1.25 < done["upper"][2:].min()

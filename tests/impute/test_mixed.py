@@ -133,3 +133,15 @@ def test_the_steak_survey_is_filled_with_answers_that_it_allows(real_table):
         assert set(filled[name]) == set(data[name].values) - {""}
     assert filled["Age"].between(18, 90).all()
     assert (filled[["Age", "Household Income"]] % 1 == 0).all(axis=None)
+
+
+def test_a_category_that_nothing_predicts_keeps_its_shares():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(80, 4))).add_prefix("c")
+    unrelated = [f"chance{n}" for n in range(5)]
+    table[unrelated] = rng.choice(["a", "b", "c"], (80, 5), p=[0.5, 0.3, 0.2])
+    table["sign"] = np.where(table["c0"] > 0, "plus", "minus")
+    model, new = NeuralImputer().fit(table), table.filter(regex=r"c\d")
+    spreads = [model.probabilities(new, name).std().max() for name in unrelated]
+    assert np.median(spreads) < 1e-9
+    assert (model.probabilities(new, "sign").idxmax(axis=1) == table["sign"]).mean() > 0.9
