@@ -147,7 +147,7 @@ def large(run):
     memory.apart(_write, matrix, path)
     model = givdist.IntervalNMF(rank).fit(givdist.open_store(path).isel(row=slice(2000)))
     yield {
-        "work": f"`describe`, 2 draws of {9 * rows * columns / 2**30:.1f} GiB, two 1 GiB workers",
+        "work": f"`describe`, 2 draws, {9 * rows * columns / 2**30:.1f} GiB, two 1 GiB workers",
         "model": f"`IntervalNMF({rank})`",
         "result": memory.apart(_describe_on_small_workers, model, path, "1GiB"),
     }

@@ -129,7 +129,7 @@ def relative_iteration(run):
         fits = (
             lambda model=model: seconds_per_iteration(model.fit(data)) for model in (real, plain)
         )
-        return side_by_side(run, *fits, at_most=2) | {"note": real.summary().splitlines()[2]}
+        return side_by_side(run, *fits, at_most=2) | {"note": f"{real.likelihood_} noise"}
 
 
 def sparse_counts_against(run, likelihood, make_peer, faster):

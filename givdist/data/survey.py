@@ -148,7 +148,7 @@ class Survey:
         out.moments.centre[columns] = tame.moments.centre
         out.moments.first[columns] = times * tame.moments.first
         out.moments.second[columns] = times * tame.moments.second
-        out.negative[columns], out.logless[columns] = tame.negative, tame.logless
+        out.negative[columns] = tame.negative
         out.negative_squares[columns] = times * tame.negative_squares
         for name, values in vars(tame.levels).items():
             getattr(out.levels, name)[columns] = values

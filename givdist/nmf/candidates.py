@@ -8,7 +8,7 @@ import numpy as np
 from givdist.data.sparse import as_block
 from givdist.kernels.hashing import uniform
 from givdist.likelihoods import LIKELIHOODS
-from givdist.likelihoods.base import Likelihood, slack
+from givdist.likelihoods.base import Likelihood
 from givdist.nmf.leaving_out import Judge
 from givdist.nmf.problem import Problem
 from givdist.nmf.solvers.base import iterate
@@ -73,8 +73,8 @@ class SampleProblem:
         return self.problem.shape == self.whole.shape
 
     @property
-    def slack(self) -> float:
-        return slack(int(self.judge.block.mask.sum()))
+    def judged(self) -> int:
+        return int(self.judge.block.mask.sum())
 
     def with_settings(self, **changes: Any) -> Self:
         settings = replace(self.problem.settings, **changes)

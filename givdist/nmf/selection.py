@@ -18,6 +18,7 @@ from givdist.runtime.executor import Executor
 
 MOST_AUTO_RANK, FIRST_RANK = 64, 6
 MOST_REVISIONS = 3
+COUNTS_MARGIN = 0.045
 # Under heavy tails or relative noise, fits from different starts end this far apart in score.
 ROUGHNESS = 0.01
 
@@ -68,7 +69,7 @@ def revise(sample: SampleProblem, spec: Spec, fit: Factors) -> Revision:
     best, top = current, -math.inf
     for guess in first_guesses(sample.problem):
         tuned, score = (current if type(current) is type(guess) else guess).tuned(cells, guard)
-        if score > top + _margin(best, cells.slack):
+        if score > top + _margin(best, len(cells.mean)):
             best, top = tuned, score
     differs = type(best) is not type(current)
     if not differs and not (best.is_plain and current.is_plain):
@@ -89,7 +90,7 @@ def choose_likelihood(sample: SampleProblem, rank: int, executor: Executor) -> C
     best = tried[0]
     for each in tried[1:]:
         new, held = each[1], best[1]
-        if new.score > held.score + _margin(held.likelihood, sample.slack):
+        if new.score > held.score + _margin(held.likelihood, sample.judged):
             best = each
     return refined(sample, *best, executor)
 
@@ -109,7 +110,7 @@ def refined(
         warm = revision.likelihood.discrete == candidate.spec.likelihood.discrete
         refit, again = _revised(sample, Attempt(spec, candidate.factors if warm else 0), executor)
         turned_back = type(again.likelihood) is not type(spec.likelihood)
-        if turned_back and again.score < revision.score - sample.slack:
+        if turned_back and again.score < revision.score - slack(sample.judged):
             return candidate
         candidate, revision = refit, again
     if type(revision.likelihood) is not type(candidate.spec.likelihood):
@@ -117,12 +118,13 @@ def refined(
     return candidate._replace(spec=replace(candidate.spec, likelihood=revision.likelihood))
 
 
-def _margin(held: Likelihood, slack: float) -> float:
-    """By how much another likelihood must beat this one.
+def _margin(held: Likelihood, cells: int) -> float:
+    """By how much another likelihood must beat this one, on that many cells.
 
-    Whole numbers that are no counts lose by far. A near tie on true counts means too high a rank.
+    Many whole numbers that are no counts lose by far, so a near tie means too high a rank. A few
+    whole numbers may be anything, and must show that they are counts.
     """
-    return (5 if held.discrete else 2) * slack
+    return COUNTS_MARGIN - 4 * slack(cells) if held.discrete else 2 * slack(cells)
 
 
 def _revised(

@@ -82,6 +82,14 @@ def test_one_mistyped_cell_steers_nothing_and_is_named(shape, typo):
     np.testing.assert_allclose(clean.transform(wrong)[7], clean.row_factors_[7], atol=0.5)
 
 
+def test_a_missing_value_code_in_a_skewed_table_is_set_aside():
+    table = chemistry.table("cancer").iloc[:200, :8].copy()
+    table.iloc[7, 2] = -9999
+    model = IntervalNMF(3, n_init=1).fit(table)
+    assert model.likelihood_ == "relative"
+    assert model.outliers(table)["value"][0] == -9999
+
+
 def test_a_typo_outside_the_sample_steers_nothing(monkeypatch):
     from dataclasses import replace
 
