@@ -13,8 +13,8 @@ from givdist.nmf.state import Factors
 # Which columns were measured together is worked out for at most this many, on this many rows.
 MOST_COLUMNS, MOST_ROWS = 512, 4096
 # How far the shape of a tail that nobody saw may stray from the model's, as the standard deviation
-# of the log of a cell's depth past its limit.
-UNSEEN_SHAPE = 0.4
+# of the log of a cell's depth past its limit, if none of the column was seen.
+UNSEEN_SHAPE = 0.6
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Support:
 
     @property
     def depth_doubt(self) -> np.ndarray:
-        return np.hypot(UNSEEN_SHAPE, self.depth_error)
+        return np.hypot(UNSEEN_SHAPE * self.censored, self.depth_error)
 
 
 def unlinked_variance(sample: Block, spec: Spec, fit: Factors) -> np.ndarray | None:
