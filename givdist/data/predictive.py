@@ -102,7 +102,7 @@ class Normals:
             )
         else:
             out |= self._moments(value, variance, bounded=False)
-        if self.doubt is not None and "mean" in out:
+        if self.doubt is not None and self.knee is not None:
             out["value"] = self._hedged(out, lo, hi, high)
         return {name: v if name == "std" else np.clip(v, lo, hi) for name, v in out.items()}
 
@@ -123,7 +123,7 @@ class Normals:
         """Nothing shows the shape of the tail under a limit. So the further into it that a cell
         lies, the more its value leans on a plain normal with the same mean and variance."""
         own, value = self.scaling, out["value"].copy()
-        at = np.flatnonzero((lo <= 0) & (hi < np.inf) & (value > 0) & (own.log | (own.floor == 0)))
+        at = np.flatnonzero((lo <= 0) & (hi < np.inf) & (value > 0) & (own.floor == 0))
         whole = self.take(at)._moments(self.mean[at], self.std[at] ** 2)
         plain = truncated_moments(whole["mean"], whole["std"], 0, hi[at])[0]
         share = np.sqrt(special.ndtr((self.mean[at] - high[at]) / self.std[at]))
