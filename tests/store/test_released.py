@@ -37,6 +37,24 @@ MODELS = {
     "tsr": givdist.TSRImputer(),
     "vbpca": givdist.VBPCAImputer(),
 }
+# What version 2 added: each model with the matrix that it is fitted on.
+_AMOUNTS = np.random.default_rng(0).gamma(2, size=(60, 2)) @ [[3, 0, 1, 2, 1], [0, 4, 1, 1, 3]]
+_READINGS = _AMOUNTS * np.random.default_rng(1).lognormal(0, 0.2, _AMOUNTS.shape)
+_READINGS[::7, 2] = np.nan
+_COUNTS = np.random.default_rng(2).poisson(_AMOUNTS).astype(float)
+_COUNTS[::7, 2] = np.nan
+_KNOWN = pd.DataFrame([[np.nan, 0]], ["dust"])
+SINCE_2 = {
+    "relative": (givdist.IntervalNMF(2), givdist.from_bounds(_READINGS, _READINGS)),
+    "poisson": (
+        givdist.IntervalNMF(2, likelihood="poisson"),
+        givdist.from_bounds(_COUNTS, _COUNTS),
+    ),
+    "sources": (
+        givdist.IntervalNMF(2, known=_KNOWN, weak=[4]),
+        givdist.from_bounds(_READINGS, _READINGS, sigma=0.2 * _AMOUNTS),
+    ),
+}
 
 
 def resumable(folder, solver):
@@ -69,6 +87,16 @@ def test_models_give_the_answers_that_they_gave(folder, name):
         )
 
 
+@pytest.mark.parametrize("folder", [RELEASED / "2.tar.gz"], indirect=True, ids=["2"])
+@pytest.mark.parametrize("name", SINCE_2)
+def test_models_of_other_noise_give_the_answers_that_they_gave(folder, name):
+    data = givdist.open_store(folder / f"{name}-data.zarr")
+    found = givdist.load_model(folder / f"{name}.zarr").complete(data)
+    then = xr.open_zarr(folder / f"{name}-filled.zarr")
+    for variable in ("value", "std", "lower", "upper"):
+        np.testing.assert_allclose(found[variable], then[variable], rtol=1e-6)
+
+
 @pytest.mark.parametrize("solver", ["auto", "mu"])
 def test_checkpoints_resume(folder, solver):
     model = resumable(folder, solver).fit(DENSE)
@@ -86,6 +114,10 @@ def write(folder):
     for name, model in MODELS.items():
         model.fit(DENSE).save(folder / f"{name}.zarr")
         givdist.write_table(model.complete(DENSE), folder / f"{name}-filled.zarr")
+    for name, (model, data) in SINCE_2.items():
+        givdist.write_store(data, folder / f"{name}-data.zarr")
+        model.fit(data).save(folder / f"{name}.zarr")
+        givdist.write_table(model.complete(data), folder / f"{name}-filled.zarr")
     for solver in ("auto", "mu"):
         with listening(interrupt), suppress(KeyboardInterrupt):
             resumable(folder, solver).fit(DENSE)
