@@ -13,7 +13,7 @@ from benchmarks import memory, speed
     ("table", "rows"),
     [
         ("accuracy", 11),
-        ("imputer", 17),
+        ("imputer", 16),
         ("apportionment", 1),
         ("speed", len(speed.ROWS)),
         ("memory", len(memory.ROWS)),
