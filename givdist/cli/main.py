@@ -1,5 +1,7 @@
 """The `givdist` command."""
 
+import atexit
+import gc
 import sys
 
 import typer
@@ -60,6 +62,10 @@ for command in (
 
 
 def main() -> None:
+    # The libraries' objects last as long as the process. Searching them for garbage, many times
+    # during the imports and again at the exit, would add over half a second to each command.
+    gc.set_threshold(10_000)
+    atexit.register(gc.freeze)
     try:
         with command_line():
             app(prog_name="givdist")
