@@ -115,7 +115,7 @@ def reaching(url: str, action: str, only: type[Exception] = Exception) -> Iterat
     except (GivdistError, MemoryError):
         raise
     except only as error:  # each file system and codec has its own family of exceptions
-        cause = str(getattr(error, "strerror", None) or error).rstrip(".")
+        cause = str(getattr(error, "strerror", None) or error).rstrip(".") or type(error).__name__
         if is_remote(url) and isinstance(error, PermissionError):
             cause = "access was refused. Check the credentials of the client and of each worker"
         # Not chained: a server's reply can quote the access key.

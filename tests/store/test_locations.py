@@ -78,3 +78,11 @@ def test_a_url_with_a_secret_is_refused_without_being_repeated(s3, url):
 def test_an_unknown_kind_of_url_is_named(tmp_path, scheme):
     with pytest.raises(givdist.StoreError, match=f"Cannot open {scheme}://lab/x.zarr"):
         givdist.IntervalNMF().fit_and_save(f"{scheme}://lab/x.zarr", tmp_path / "model.zarr")
+
+
+def test_a_failure_with_no_message_is_named_by_its_type():
+    with (
+        pytest.raises(givdist.StoreError, match=r"^Cannot remove s3://lab/x: TimeoutError\.$"),
+        location.reaching("s3://lab/x", "remove"),
+    ):
+        raise TimeoutError
