@@ -28,9 +28,13 @@ class JobError(GivdistError):
     """A job on a cluster that failed, was cancelled, or has not ended in time."""
 
 
+def clipped(text: str, most: int = 48) -> str:
+    return text if len(text) <= most else f"{text[: most - 3]}..."
+
+
 def name_some(labels: Iterable[object], most: int = 8) -> str:
     """Labels for a message: the first few, quoted so that control characters stay text."""
-    names = [repr(text if len(text) <= 48 else f"{text[:45]}...") for text in map(str, labels)]
+    names = [repr(clipped(str(label))) for label in labels]
     rest = f" and {len(names) - most:,} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
 

@@ -30,7 +30,8 @@ def as_matrix(source: Any, **table_options: Any) -> xr.Dataset:
 
 
 def _read(source: Any, table_options: dict[str, Any]) -> xr.Dataset:
-    from givdist.parsing.table import is_table, read_table
+    from givdist.parsing.sources import is_table
+    from givdist.parsing.table import read_table
 
     if isinstance(source, pd.DataFrame) or is_table(source):
         return read_table(source, **table_options)

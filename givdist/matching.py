@@ -9,7 +9,7 @@ import xarray as xr
 
 from givdist.data.sparse import is_sparse, with_used_columns
 from givdist.errors import InputError, name_some
-from givdist.parsing.grid import as_text
+from givdist.parsing.raw import as_text
 
 
 def locate(known: pd.Index, wanted: Any) -> np.ndarray:

@@ -6,9 +6,9 @@ from typing import Annotated, Any
 import typer
 
 from givdist.cli.table_options import with_table_options
+from givdist.errors import clipped
 
 MOST_COLUMNS = 200
-NAME_WIDTH = 48
 
 
 @with_table_options
@@ -26,9 +26,9 @@ def inspect(
     givdist inspect lab.xlsx --sheet March --limit-row 3 --json
     """
     from givdist.inputs import as_matrix
-    from givdist.parsing.inspection import describe
+    from givdist.parsing.inspection import inspect_matrix
 
-    found = describe(as_matrix(source, **table))
+    found = inspect_matrix(as_matrix(source, **table))
     print(json.dumps(found, indent=2) if as_json else "\n".join(_lines(found)))
 
 
@@ -67,10 +67,10 @@ def _column_lines(columns: list[dict[str, Any]]) -> list[str]:
 
 
 def _limits(sign: str, limits: list[float]) -> str:
-    return " ".join([f"{sign}{limit:g}" for limit in limits[:3]] + ["..."] * (len(limits) > 3))
+    first = " ".join(f"{sign}{limit:g}" for limit in limits[:3])
+    return f"{first} ..." if len(limits) > 3 else first
 
 
 def _shown(name: str) -> str:
     """Control characters in a name must not reach the terminal."""
-    name = name if len(name) <= NAME_WIDTH else f"{name[: NAME_WIDTH - 3]}..."
-    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in name)
+    return "".join(c if c.isprintable() else repr(c)[1:-1] for c in clipped(name))

@@ -29,11 +29,11 @@ from givdist.data.fields import FIELDS
 from givdist.data.matrix import DIMS, from_bounds, label_index
 from givdist.data.sparse import LAYOUT_COORDS, RECORDS, Records, from_records
 from givdist.data.units import UNIT
-from givdist.parsing.grid import Band
 from givdist.parsing.keys import Keys, RowLabel
 from givdist.parsing.limits import names_a_file
 from givdist.parsing.lowest import Lowest
 from givdist.parsing.options import TableOptions
+from givdist.parsing.raw import Band
 from givdist.parsing.reader import TableReader
 from givdist.store.location import is_location, resolve
 
@@ -52,7 +52,7 @@ def read_numbers(frame: pd.DataFrame, options: TableOptions) -> xr.Dataset:
     """A frame of nothing but numbers, which needs no reading."""
     data, lowest = from_bounds(frame, frame), Lowest()
     values = data["lo"].values.T
-    lowest.glance(np.arange(len(values))[:, None], values, values)
+    lowest.add_first_rows(np.arange(len(values))[:, None], values, values)
     table: dict[str, Any] = {"index": None, "carried": [], "labels": []}
     return data.assign_attrs(
         table=table | _describe_options(options) | _piled(lowest, frame.columns)
@@ -63,7 +63,7 @@ def wide_pieces(reader: TableReader) -> Iterator[xr.Dataset]:
     """The dense matrix of a wide table, one band of rows at a time."""
     coords = _coord_names(reader, reader.others)
     columns: dict[str, Any] = {
-        "column": pd.Index([reader.layout.names[at] for at in reader.columns])
+        "column": pd.Index([reader.roles.names[at] for at in reader.columns])
     }
     if not reader.options.transpose:
         columns |= _unit_coord(reader, reader.columns)
@@ -76,7 +76,7 @@ def wide_pieces(reader: TableReader) -> Iterator[xr.Dataset]:
         cells["mask"] = (DIMS, ~np.isnan(cells["lo"][1]))
         rows = _row_labels(reader, band, first_row)
         first_row += len(band)
-        names = rows if reader.options.transpose else reader.layout.names
+        names = rows if reader.options.transpose else reader.roles.names
         description = description or _describe(reader, reader.others, names)
         labels = {name: ("row", band.labels(at).to_numpy()) for at, name in coords.items()}
         yield xr.Dataset(cells, {"row": rows, **columns, **labels}, {"table": description})
@@ -96,9 +96,9 @@ class LongTable:
     """A table of records. Only its distinct labels are held."""
 
     def __init__(self, reader: TableReader) -> None:
-        self._reader, layout = reader, reader.layout
-        self._rows = Keys(reader.grid, layout, layout.row_keys)
-        parts = layout.row_keys if len(layout.row_keys) > 1 else []
+        self._reader, roles = reader, reader.roles
+        self._rows = Keys(reader.raw, roles, roles.row_keys)
+        parts = roles.row_keys if len(roles.row_keys) > 1 else []
         self._carried = {at: RowLabel(at) for at in [*parts, *reader.others]}
 
     def records(self) -> Iterator[Records]:
@@ -117,8 +117,8 @@ class LongTable:
         reader, carried, columns = self._reader, self._carried, self._columns()
         description = _describe(reader, list(carried), columns)
         unused = [at for at in reader.others if at not in carried]
-        used = {*reader.layout.units.values(), *reader.layout.limits.values()}
-        description["unused"] = [str(reader.layout.names[at]) for at in unused if at not in used]
+        used = {*reader.roles.units.values(), *reader.roles.limits.values()}
+        description["unused"] = [str(reader.roles.names[at]) for at in unused if at not in used]
         coords: dict[str, Any] = {"row": self._rows.index(), "column": columns}
         coords |= _unit_coord(reader, list(range(len(columns))))
         for at, name in _coord_names(reader, list(carried)).items():
@@ -149,11 +149,11 @@ def _long_matrix(reader: TableReader) -> xr.Dataset:
 
 
 def _row_labels(reader: TableReader, band: Band, first_row: int) -> pd.Index:
-    levels = [band.labels(at) for at in reader.layout.row_keys]
+    levels = [band.labels(at) for at in reader.roles.row_keys]
     if levels:
         return levels[0] if len(levels) == 1 else label_index(pd.MultiIndex.from_arrays(levels))
-    if reader.grid.frame_index is not None:
-        return reader.grid.frame_index[band.rows - 1]
+    if reader.raw.frame_index is not None:
+        return reader.raw.frame_index[band.rows - 1]
     return pd.RangeIndex(first_row, first_row + len(band))
 
 
@@ -170,9 +170,9 @@ def _float_type(band: Band, columns: list[int]) -> type[np.floating]:
 def _coord_names(reader: TableReader, carried: list[int]) -> dict[int, str]:
     coords, taken = {}, _RESERVED | ({UNIT} if any(reader.units.unit.values()) else set())
     for at in carried:
-        name = str(reader.layout.names[at])
+        name = str(reader.roles.names[at])
         # In a transposed table, a column of units that is named so is that coordinate.
-        is_units = name == UNIT and reader.options.transpose and at in reader.layout.units.values()
+        is_units = name == UNIT and reader.options.transpose and at in reader.roles.units.values()
         while name in taken and not is_units:
             name = f"{name} (label)"
         taken.add(name)
@@ -182,7 +182,7 @@ def _coord_names(reader: TableReader, carried: list[int]) -> dict[int, str]:
 
 def _describe(reader: TableReader, carried: list[int], names: Any) -> dict[str, Any]:
     """`names` are those of the columns, as the reader numbers them."""
-    header, options, keys = reader.grid.header, reader.options, reader.layout.row_keys
+    header, options, keys = reader.raw.header, reader.options, reader.roles.row_keys
     index = " / ".join(filter(None, (str(header[at]).strip() for at in keys))) if keys else None
     data = [] if options.is_long else sorted(reader.columns)
     coords = _coord_names(reader, carried)
@@ -191,7 +191,7 @@ def _describe(reader: TableReader, carried: list[int], names: Any) -> dict[str, 
         labels.insert(0, (keys[0], index, "column" if options.transpose else "row"))
     description = {
         "index": index,
-        "carried": [str(reader.layout.names[at]) for at in carried],
+        "carried": [str(reader.roles.names[at]) for at in carried],
         "labels": [
             {"header": text, "coord": coord, "after": bisect_left(data, at)}
             for at, text, coord in (labels if options.is_long else sorted(labels))
@@ -224,7 +224,7 @@ def _describe_files(reader: TableReader, description: dict[str, Any]) -> None:
         options["limit"] = by_name
     elif names_a_file(given.limit):
         options["limit"] = resolve(given.limit)
-    if is_location(given.uncertainty) and not reader.layout.sigmas:
+    if is_location(given.uncertainty) and not reader.roles.sigmas:
         options["uncertainty"] = resolve(given.uncertainty)
     if is_location(reader.source) and _OF_ONE_FILE & options.keys():
         description["source"] = resolve(reader.source)

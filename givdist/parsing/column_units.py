@@ -142,7 +142,10 @@ def _convertible(counts: Counter[str]) -> list[list[str]]:
     groups: list[list[str]] = []
     for unit in filter(None, counts):
         group = next((g for g in groups if factor_between(unit, g[0]) is not None), None)
-        groups.append([unit]) if group is None else group.append(unit)
+        if group is None:
+            groups.append([unit])
+        else:
+            group.append(unit)
     return sorted(groups, key=lambda group: -sum(counts[unit] for unit in group))
 
 

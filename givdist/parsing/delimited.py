@@ -16,9 +16,9 @@ import pyarrow.csv
 
 from givdist.errors import InputError, option
 from givdist.parsing.cells import TEXT, text_array
-from givdist.parsing.grid import Band, Grid, check_width, left_out, long_cell
 from givdist.parsing.header import find_header, head_size
 from givdist.parsing.options import TableOptions
+from givdist.parsing.raw import Band, RawTable, check_width, left_out, long_cell
 
 BAND_CHARACTERS = 2**20
 MAX_LINE_LENGTH = 2**25
@@ -59,7 +59,7 @@ class _Text:
         return "".join(parts)
 
 
-def open_delimited(name: str, opener: Opener, options: TableOptions) -> Grid:
+def open_delimited(name: str, opener: Opener, options: TableOptions) -> RawTable:
     with _decoded(name, opener, options.encoding) as text:
         sample, length = [], 0
         for line in islice(text.lines(), 4 * head_size(options)):
@@ -89,7 +89,7 @@ def open_delimited(name: str, opener: Opener, options: TableOptions) -> Grid:
                 first += len(band)
                 yield band
 
-    return Grid(name, header, read, header_row=header_row, head=head)
+    return RawTable(name, header, read, header_row=header_row, head=head)
 
 
 class _Splitter:
@@ -208,9 +208,9 @@ def _separator(given: str | None, sample: list[str]) -> str:
 @contextmanager
 def _decoded(name: str, opener: Opener, encoding: str | None) -> Iterator[_Text]:
     codec = "utf-8-sig" if (encoding or "utf8").lower().replace("-", "") == "utf8" else encoding
-    with opener() as raw:
+    with opener() as binary:
         try:
-            stream = io.TextIOWrapper(raw, codec, newline="")
+            stream = io.TextIOWrapper(binary, codec, newline="")
         except LookupError:
             raise InputError(f"{option('encoding')}: there is no encoding {encoding!r}.") from None
         try:

@@ -13,7 +13,7 @@ from typing import NamedTuple, Self
 
 from givdist.data.units import LONGEST_UNIT, read_unit
 from givdist.parsing.qualifiers import GAPS, NONDETECT, fold
-from givdist.parsing.tails import Tail, read_tail
+from givdist.parsing.suffixes import Suffix, read_suffix
 
 # No number or range is longer, and the bound keeps the patterns quick on any text.
 LONGEST_READING = 400
@@ -139,9 +139,9 @@ def _pattern(form: str) -> re.Pattern[str]:
     return re.compile(f" {form} ".replace(" ", r"[\s\u200b\ufeff]*+"), re.I)
 
 
-# A tail is as short as it can be, and `tails.py` then says whether it means anything.
-_TAIL = rf"(?:[^\W\d]|[%‰°(\[#/]).{{0,{LONGEST_UNIT}}}?"
-_FIRST, _LAST = f"(?P<first>{_TAIL})??", f"(?P<last>{_TAIL})??"
+# A suffix is as short as it can be, and `suffixes.py` then says whether it means anything.
+_SUFFIX = rf"(?:[^\W\d]|[%‰°(\[#/]).{{0,{LONGEST_UNIT}}}?"
+_FIRST, _LAST = f"(?P<first>{_SUFFIX})??", f"(?P<last>{_SUFFIX})??"
 _LO, _HI = f"(?P<lo>{_AMOUNT})", f"(?P<hi>{_AMOUNT})"
 _AND = "(?:or|and|&)"
 _FORMS = [
@@ -218,7 +218,7 @@ def _is_nondetect(text: str) -> bool:
 def _read_match(match: re.Match[str], marks: Marks) -> Spelling | None:
     """None if the words around the numbers make no sense in this form."""
     text, parts = match.string, {name: part for name, part in match.groupdict().items() if part}
-    first, last = (_tail(match, name) for name in ("first", "last"))
+    first, last = (_suffix(match, name) for name in ("first", "last"))
     if first is None or last is None or not _is_nondetect(parts.get("word", "ND")):
         return None
     if first.qualified or (last.undetected and parts.keys() & {"lo", "sigma"}):
@@ -249,15 +249,15 @@ def _read_match(match: re.Match[str], marks: Marks) -> Spelling | None:
     return Spelling(kind, clues, left_out, lo, hi, numbers["sigma"], span)
 
 
-def _tail(match: re.Match[str], name: str) -> Tail | None:
+def _suffix(match: re.Match[str], name: str) -> Suffix | None:
     if not (written := match.groupdict().get(name)):
-        return Tail()
+        return Suffix()
     spaced = match.string[match.start(name) - 1].isspace()
     money = re.search(_CURRENCY, match.string) is not None
-    return read_tail(written.strip(), spaced, money, "exact" not in match.groupdict())
+    return read_suffix(written.strip(), spaced, money, "exact" not in match.groupdict())
 
 
-def _multiples(parts: dict[str, str], first: Tail, last: Tail) -> dict[str, float] | None:
+def _multiples(parts: dict[str, str], first: Suffix, last: Suffix) -> dict[str, float] | None:
     """What each number is multiplied by. None where the cell leaves that open."""
     names = [name for name in ("exact", "lo", "hi", "sigma") if name in parts]
     if len(names) == 1:

@@ -8,8 +8,8 @@ from givdist.data.units import read_unit, tidy
 from givdist.errors import InputError, name_some, option
 from givdist.parsing.cells import Cells, read_cells, text_array
 from givdist.parsing.grammar import Kind, Marks
-from givdist.parsing.grid import Grid, left_out
 from givdist.parsing.options import TableOptions
+from givdist.parsing.raw import RawTable, left_out
 
 HEAD_ROWS = 100
 # A row of units may come after a second header, a method and a limit.
@@ -19,8 +19,7 @@ UNIT_HEADER = re.compile(r"\W*(?:units?|uom|unités?|einheit(?:en)?|unidad(?:es)
 
 def head_size(options: TableOptions) -> int:
     """How many rows to read before the header and the limits are looked for."""
-    named = (options.row_number(name) or 0 for name in ("header_row", "limit_row", "unit_row"))
-    return HEAD_ROWS + max(named)
+    return HEAD_ROWS + options.last_named_row
 
 
 def find_header(name: str, head: list[list[str]], options: TableOptions) -> tuple[int, list[str]]:
@@ -60,32 +59,32 @@ def find_header(name: str, head: list[list[str]], options: TableOptions) -> tupl
     return numbers[at], head[numbers[at] - 1]
 
 
-def find_units(grid: Grid, options: TableOptions) -> None:
-    """Give the grid its row of units. One that is skipped still says what the units are."""
+def find_units(raw: RawTable, options: TableOptions) -> None:
+    """Give the raw table its row of units. One that is skipped still says what the units are."""
     number = options.row_number("unit_row")
     if number is None and not options.transpose:
-        filled = [n for n, row in enumerate(grid.head, 1) if n > grid.header_row and any(row)]
-        rows = (n for at, n in enumerate(filled[:UNIT_ROWS]) if _holds_units(grid, filled[at:]))
+        filled = [n for n, row in enumerate(raw.head, 1) if n > raw.header_row and any(row)]
+        rows = (n for at, n in enumerate(filled[:UNIT_ROWS]) if _holds_units(raw, filled[at:]))
         number = next(rows, None)
     if not number:
         return
-    if number > len(grid.head):
-        raise InputError(f"{grid.name} has no row {number}. Check {option('unit_row')}.")
-    units = enumerate(map(tidy, grid.head[number - 1]))
-    grid.unit_row = number
-    grid.units = {at: unit for at, unit in units if unit and not UNIT_HEADER.fullmatch(unit)}
+    if number > len(raw.head):
+        raise InputError(f"{raw.name} has no row {number}. Check {option('unit_row')}.")
+    units = enumerate(map(tidy, raw.head[number - 1]))
+    raw.unit_row = number
+    raw.units = {at: unit for at, unit in units if unit and not UNIT_HEADER.fullmatch(unit)}
 
 
-def _holds_units(grid: Grid, numbers: list[int]) -> bool:
+def _holds_units(raw: RawTable, numbers: list[int]) -> bool:
     """Whether the first of these rows has no number, and mostly units above the numbers."""
-    row = [tidy(cell) for cell in grid.head[numbers[0] - 1][:1000]]
+    row = [tidy(cell) for cell in raw.head[numbers[0] - 1][:1000]]
     units = np.array([_is_unit(cell) for cell in row])
     titled = UNIT_HEADER.fullmatch(next(filter(None, row), "")) is not None
     if not (units.any() or titled) or (_readings(row) & ~units).any():
         return False
     numeric = np.zeros(len(row), bool)
     for number in numbers[1:]:
-        below = _readings(grid.head[number - 1][: len(row)])
+        below = _readings(raw.head[number - 1][: len(row)])
         numeric[: len(below)] |= below
     filled = numeric & [bool(cell) and not UNIT_HEADER.fullmatch(cell) for cell in row]
     return bool(filled.any() and (titled or 2 * (filled & units).sum() >= filled.sum()))

@@ -23,7 +23,7 @@ ROUNDED_STEPS = (0.12, 0.06, 0.03, 0.016, 0.015, 0.008, 0.004, 0.002)
 _COUNTS = ("exact", "below", "above", "range", "negative", "zero", "whole", "step", "different")
 
 
-def describe(data: xr.Dataset) -> dict[str, Any]:
+def inspect_matrix(data: xr.Dataset) -> dict[str, Any]:
     """A JSON-able account of a matrix, from one pass over its cells."""
     height, width = shape_of(data)
     tally = _Tally(width)

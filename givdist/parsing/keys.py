@@ -10,8 +10,8 @@ import pyarrow.compute as pc
 
 from givdist.errors import InputError, option
 from givdist.parsing.cells import TEXT, each_distinct
-from givdist.parsing.grid import Band, Grid
-from givdist.parsing.layout import Layout
+from givdist.parsing.raw import Band, RawTable
+from givdist.parsing.roles import Roles
 
 # Stands between the parts of a label until it is shown, so that no two pairs run together.
 _BETWEEN = "\x1f"
@@ -20,8 +20,8 @@ _BETWEEN = "\x1f"
 class Keys:
     """The labels that one or more columns give, in order of first appearance."""
 
-    def __init__(self, grid: Grid, layout: Layout, columns: list[int]) -> None:
-        self._source, self._names, self._columns = grid.name, layout.names, columns
+    def __init__(self, raw: RawTable, roles: Roles, columns: list[int]) -> None:
+        self._source, self._names, self._columns = raw.name, roles.names, columns
         self._positions: dict[Any, int] = {}
 
     def __len__(self) -> int:
@@ -65,7 +65,7 @@ class RowLabel:
         self._by_row = np.empty(0, np.int32)
 
     def add(self, band: Band, rows: np.ndarray, known: int) -> bool:
-        """Whether it still has. The rows from `known` on are new in this band."""
+        """Returns whether each row still has one text. The rows from `known` on are new."""
         texts, seen = band.as_typed(self._column), self._texts
         codes = each_distinct(texts, lambda text: seen.setdefault(text, len(seen)), np.int32)
         if rows.max() >= len(self._by_row):

@@ -13,12 +13,12 @@ from givdist.errors import InputError, option
 from givdist.parsing.cells import LIMIT, each_distinct, no_limits, read_limits
 from givdist.parsing.frames import as_pandas
 from givdist.parsing.grammar import Marks, without_unit
-from givdist.parsing.grid import Band, Grid, as_text
 from givdist.parsing.header import UNIT_HEADER
 from givdist.parsing.keys import joined_texts, shown
-from givdist.parsing.layout import Layout, Names
 from givdist.parsing.options import TableOptions, suggest
-from givdist.parsing.sources import is_table, open_grid
+from givdist.parsing.raw import Band, RawTable, as_text
+from givdist.parsing.roles import Names, Roles
+from givdist.parsing.sources import is_table, open_raw
 
 _NONE = (np.nan, "")
 
@@ -36,33 +36,33 @@ def names_a_file(limit: Any) -> bool:
 class Limits:
     """Each cell's limit. The most particular source wins: cell, analyte, row of limits, number."""
 
-    def __init__(self, grid: Grid, layout: Layout, options: TableOptions, marks: Marks) -> None:
-        self._layout, self._marks = layout, marks
-        # Where the analytes are not the grid's columns, the key columns that name them.
-        self._analytes = layout.column_keys or layout.row_keys * options.transpose
+    def __init__(self, raw: RawTable, roles: Roles, options: TableOptions, marks: Marks) -> None:
+        self._roles, self._marks = roles, marks
+        # Where the analytes are not the raw table's columns, the key columns that name them.
+        self._analytes = roles.column_keys or roles.row_keys * options.transpose
         self._by_name: dict[str, tuple[float, str]] = {}
         # Each column's limits by row, and after them one that is not known.
         self._by_cell: dict[str, np.ndarray] = {}
         self._rows: pd.Index | None = None
-        self._by_position = no_limits(len(layout.names))
+        self._by_position = no_limits(len(roles.names))
         given = as_pandas(options.limit)
         if isinstance(given, Mapping | pd.Series):
             self._by_name = {_key(name): _checked(limit) for name, limit in given.items()}
-            known = {_key(name) for name in layout.names}
+            known = {_key(name) for name in roles.names}
             for name in [] if self._analytes else dict(given):
                 if _key(name) not in known:
                     raise InputError(
-                        f"{grid.name} has no column {name!r}, which {option('limit')} names."
-                        + suggest(name, layout.names)
+                        f"{raw.name} has no column {name!r}, which {option('limit')} names."
+                        + suggest(name, roles.names)
                     )
         elif isinstance(given, pd.DataFrame) or names_a_file(given):
             self._read_table(given, options)
         elif given is not None and not asks_for_lowest(options):
             self._by_position[:] = _checked(given)
         if (number := options.row_number("limit_row")) is not None:
-            if not 1 <= number <= len(grid.head):
-                raise InputError(f"{grid.name} has no row {number}. Check {option('limit_row')}.")
-            written = read_limits(grid.head[number - 1][: len(layout.names)], marks)
+            if not 1 <= number <= len(raw.head):
+                raise InputError(f"{raw.name} has no row {number}. Check {option('limit_row')}.")
+            written = read_limits(raw.head[number - 1][: len(roles.names)], marks)
             _fill(self._by_position[: len(written)], written)
 
     def by_name(self) -> dict[str, Any]:
@@ -73,8 +73,8 @@ class Limits:
 
     def of(self, band: Band, column: int, first_row: int, units: np.ndarray | None) -> np.ndarray:
         """The `LIMIT` down one column of a band, whose cells have those `units`."""
-        layout = self._layout
-        name = _key(layout.names[column])
+        roles = self._roles
+        name = _key(roles.names[column])
         limits = np.repeat(self._by_position[[column]], len(band))
         if self._analytes and self._by_name:
             names = joined_texts(band, self._analytes)
@@ -85,28 +85,28 @@ class Limits:
             written = self._by_cell[name]
             rows = np.minimum(first_row + np.arange(len(band)), len(written) - 1)
             if self._rows is not None:
-                rows = self._rows.get_indexer(joined_texts(band, layout.keys[:1]).to_pylist())
+                rows = self._rows.get_indexer(joined_texts(band, roles.keys[:1]).to_pylist())
             _fill(limits, _in_units(written[rows], units))
-        if column in layout.limits:
-            distinct = band.as_typed(layout.limits[column]).dictionary_encode()
+        if column in roles.limits:
+            distinct = band.as_typed(roles.limits[column]).dictionary_encode()
             marks = self._marks if band.typed is None else Marks(self._marks.with_comma)
             written = read_limits(distinct.dictionary.to_pylist(), marks)[
                 distinct.indices.to_numpy()
             ]
-            if column in layout.limit_units:
-                _in_units(written, each_distinct(band.as_typed(layout.limit_units[column]), tidy))
+            if column in roles.limit_units:
+                _in_units(written, each_distinct(band.as_typed(roles.limit_units[column]), tidy))
             _fill(limits, _in_units(written, units))
         return limits
 
     def _read_table(self, source: Any, options: TableOptions) -> None:
         """Take limits from one row, from a list of names and limits, or from a row per sample."""
-        layout, is_frame = self._layout, isinstance(source, pd.DataFrame)
-        index = layout.names[layout.keys[0]] if layout.keys else None
+        roles, is_frame = self._roles, isinstance(source, pd.DataFrame)
+        index = roles.names[roles.keys[0]] if roles.keys else None
         if is_frame and not isinstance(source.index, pd.RangeIndex):
             source = source.reset_index(names=source.index.name or index, allow_duplicates=True)
         plain = TableOptions(encoding=None if is_frame else options.encoding)
-        grid = open_grid(source, plain)
-        names, bands = [_key(name) for name in Names(grid).names], list(grid.bands(plain))
+        raw = open_raw(source, plain)
+        names, bands = [_key(name) for name in Names(raw).names], list(raw.bands(plain))
         texts = {
             name: [text for band in bands for text in band.as_typed(position).to_pylist()]
             for position, name in enumerate(names)
@@ -115,11 +115,11 @@ class Limits:
         unit = next(filter(UNIT_HEADER.fullmatch, names), None)
         listed = [tidy(text) for text in texts[unit]] if unit else ""
         table = {
-            name: _in_units(read_limits(texts[name], marks), grid.units.get(at) or listed)
+            name: _in_units(read_limits(texts[name], marks), raw.units.get(at) or listed)
             for at, name in enumerate(names)
             if name != unit
         }
-        ours = {_key(layout.names[position]) for position in layout.values}
+        ours = {_key(roles.names[position]) for position in roles.values}
         first, *rest = table
         if len(rest) == 1 and not ours & set(table) and np.isnan(table[first]["value"]).all():
             self._by_name = dict(zip(map(_key, texts[first]), table[rest[0]].tolist(), strict=True))
@@ -129,7 +129,7 @@ class Limits:
             }
         elif not ours & set(table):
             raise InputError(
-                f"{grid.name} is not a table of limits. It needs the data's column names, or two "
+                f"{raw.name} is not a table of limits. It needs the data's column names, or two "
                 "columns: a name and its limit."
             )
         else:
@@ -137,7 +137,7 @@ class Limits:
             if index is not None and _key(index) in texts:
                 self._rows = pd.Index(map(_key, texts[_key(index)]))
                 if not self._rows.is_unique:
-                    raise InputError(f"{grid.name} names a row twice, so its limit is not known.")
+                    raise InputError(f"{raw.name} names a row twice, so its limit is not known.")
 
 
 def _key(name: Any) -> str:

@@ -14,8 +14,8 @@ LEAST_PILE, HEIGHT = 10, 4
 # Other values on either side of it, under the limit: a median that was put in for lost samples, or
 # the mean of a non-detect and its replicate.
 MOST_STRAYS = 4
-# The cells that are looked at when the user has not asked for it.
-GLANCE = 2**16
+# How many cells are searched for piles when the user has not asked for `substituted`.
+FIRST_CELLS = 2**16
 
 
 class Lowest:
@@ -35,9 +35,9 @@ class Lowest:
         counted = both.groupby(["column", "value"], as_index=False).sum()
         self._found = counted.groupby("column").head(KEPT)
 
-    def glance(self, columns: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> None:
+    def add_first_rows(self, columns: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> None:
         """Add the exact cells of the first rows, while there is room. They are columns by rows."""
-        rows = (GLANCE - self._seen) // len(lo)
+        rows = (FIRST_CELLS - self._seen) // len(lo)
         if rows >= LEAST_PILE:
             lo, hi = lo[:, :rows], hi[:, :rows]
             columns = np.broadcast_to(columns[:, :rows], lo.shape)

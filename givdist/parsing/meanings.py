@@ -10,9 +10,9 @@ from givdist.data.units import factor_between
 from givdist.errors import InputError, option
 from givdist.parsing.cells import Cells, each_distinct, read_cells, text_array
 from givdist.parsing.grammar import Kind, Marks, Open, without_unit
-from givdist.parsing.grid import Band, as_text
 from givdist.parsing.options import TableOptions, as_list
 from givdist.parsing.qualifiers import ABOVE, BELOW, SIGNS, Flag, fold, read_flag
+from givdist.parsing.raw import Band, as_text
 
 # A titre of 1:40 is 40. A combination's MIC of 2/38 goes by its first drug.
 _DILUTIONS = {

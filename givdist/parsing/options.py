@@ -12,6 +12,9 @@ from typing import Any, Self
 
 from givdist.errors import InputError, name_some, option
 
+# The options that give one row's number.
+ROW_OPTIONS = ("header_row", "limit_row", "unit_row")
+
 
 def _option(metavar: str, description: str, *, repeats: bool = False) -> Any:
     return field(
@@ -120,6 +123,10 @@ class TableOptions:
         if given is not None and not str(given).isdecimal():
             raise InputError(f"{option(name)} takes a row number, not {given!r}.")
         return None if given is None else int(given)
+
+    @property
+    def last_named_row(self) -> int:
+        return max(self.row_number(name) or 0 for name in ROW_OPTIONS)
 
     def skipped_spans(self) -> list[tuple[int, int]]:
         """The first and last number of each run of rows to leave out."""

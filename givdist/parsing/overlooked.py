@@ -13,13 +13,13 @@ import pandas as pd
 from givdist.data.units import factor_between, read_unit, tidy
 from givdist.errors import name_some, option
 from givdist.parsing.cells import Cells
+from givdist.parsing.detection import CONCENTRATION, words_of
 from givdist.parsing.grammar import Kind
-from givdist.parsing.grid import Band, Grid
 from givdist.parsing.header import UNIT_HEADER
-from givdist.parsing.layout import Layout, Names
 from givdist.parsing.options import TableOptions, as_list, long_form
 from givdist.parsing.qualifiers import ABOVE, BELOW, LETTERS, SIGNS, Flag, fold, read_flag
-from givdist.parsing.survey import CONCENTRATION, words_of
+from givdist.parsing.raw import Band, RawTable
+from givdist.parsing.roles import Names, Roles
 
 # A column with more different texts than this, in one band, holds names or notes.
 MOST_CODES = 200
@@ -53,19 +53,19 @@ class _Column:
 
 
 class Overlooked:
-    def __init__(self, grid: Grid, layout: Layout, options: TableOptions) -> None:
-        self._grid, self._layout, self._options = grid, layout, options
-        self._spare = set(layout.others([])) - {*layout.labels, *layout.limits.values()}
-        self._places = {column: at for at, column in enumerate(layout.values)}
+    def __init__(self, raw: RawTable, roles: Roles, options: TableOptions) -> None:
+        self._raw, self._roles, self._options = raw, roles, options
+        self._spare = set(roles.others([])) - {*roles.labels, *roles.limits.values()}
+        self._places = {column: at for at, column in enumerate(roles.values)}
         self._aside = sorted(self._spare - self._places.keys())
         self._columns: dict[int, _Column] = {}
         self._names: Names | None = None
 
     def add(self, band: Band, cells: Cells, analytes: Callable[[], np.ndarray]) -> None:
-        """`cells` are those of the layout's values, and `analytes()` gives the analyte of each."""
+        """`cells` are those of `roles.values`, and `analytes()` gives the analyte of each."""
         worded = cells.kind.max(axis=1) >= Kind.NONDETECT
         worded[worded] = ~(cells.kind[worded] == Kind.VALUE).any(axis=1)
-        inside = self._spare.intersection(np.compress(worded, self._layout.values).tolist())
+        inside = self._spare.intersection(np.compress(worded, self._roles.values).tolist())
         for position in [*self._aside, *sorted(inside)]:
             if position not in self._columns:
                 self._columns[position] = self._describe(position)
@@ -95,10 +95,10 @@ class Overlooked:
         return self._options.is_long or self._options.transpose
 
     def _describe(self, position: int) -> _Column:
-        layout, name = self._layout, str(self._layout.names[position])
-        names = self._names = self._names or Names(self._grid)
-        everything = [column for column in layout.values if column != position]
-        written = str(self._grid.header[position]).strip()
+        roles, name = self._roles, str(self._roles.names[position])
+        names = self._names = self._names or Names(self._raw)
+        everything = [column for column in roles.values if column != position]
+        written = str(self._raw.header[position]).strip()
         if written and len(names.repeats(written)) > 1 and not self._options.is_long:
             return _Column(
                 [position - 1] * (position - 1 in self._places), written, words_of(written)
@@ -132,7 +132,7 @@ class Overlooked:
             column.flagged = int(band.rows[at]), texts[which[at]]
 
     def _as_unit(self, column: _Column, text: str) -> str:
-        if "limit" in column.words and not self._layout.limits:
+        if "limit" in column.words and not self._roles.limits:
             return ""
         plain = CONCENTRATION.search(text) and not text[0].isdigit() and read_unit(text).terms
         return tidy(text) if column.names_units or plain else ""
@@ -197,7 +197,7 @@ class Overlooked:
         return adopted
 
     def _place(self, row: int, position: int) -> str:
-        return f"{self._grid.name}, row {row}, column {self._layout.names[position]!r}:"
+        return f"{self._raw.name}, row {row}, column {self._roles.names[position]!r}:"
 
     def _holds_flags(self, column: _Column, is_data: bool) -> bool:
         """Whether its U and ND are qualifiers, and not a sex, a state or a test's outcome."""

@@ -11,14 +11,14 @@ import pyarrow.dataset
 from pyarrow.parquet import ParquetFile
 
 from givdist.errors import InputError
-from givdist.parsing.grid import BAND_CELLS, Band, Grid
+from givdist.parsing.raw import BAND_CELLS, Band, RawTable
 from givdist.store.location import reaching
 
 # What pandas and Dask call an index that has no name.
 _UNNAMED = re.compile(r"__index_level_\d+__|__null_dask_index__")
 
 
-def open_parquet(name: str, system: Any, paths: list[str], folder: str | None = None) -> Grid:
+def open_parquet(name: str, system: Any, paths: list[str], folder: str | None = None) -> RawTable:
     """In a folder, names such as `year=2024` give further columns, and the files go in order."""
     paths = sorted(paths, key=lambda path: re.sub(r"\d+", lambda n: n[0].zfill(20), path))
     with reaching(name, "read"):
@@ -57,12 +57,12 @@ def open_parquet(name: str, system: Any, paths: list[str], folder: str | None = 
             yield Band.of_frame(frame, rows + 1)
             first += len(frame)
 
-    grid = Grid(name, header, read, padded=False, index_columns=len(index) + bool(span))
+    raw = RawTable(name, header, read, padded=False, index_columns=len(index) + bool(span))
     # As givdist itself writes them.
     for at, column in enumerate(names, bool(span)):
         if unit := (schema.field(column).metadata or {}).get(b"unit"):
-            grid.units[at] = unit.decode(errors="replace")
-    return grid
+            raw.units[at] = unit.decode(errors="replace")
+    return raw
 
 
 def _names_rows(span: dict[str, Any], files: int) -> bool:

@@ -20,12 +20,12 @@ from givdist.data.units import tidy
 from givdist.errors import InputError
 from givdist.parsing.cells import TEXT, Cells, each_distinct, read_cells, text_array
 from givdist.parsing.grammar import Kind, Marks
-from givdist.parsing.grid import Band, Grid
 from givdist.parsing.keys import joined_texts, parts_of
-from givdist.parsing.layout import Names
 from givdist.parsing.meanings import Vocabulary
 from givdist.parsing.options import TableOptions
 from givdist.parsing.qualifiers import ABOVE, BELOW, Flag, codes_in, fold, read_code, read_flag
+from givdist.parsing.raw import Band, RawTable
+from givdist.parsing.roles import Names
 
 _LIMIT = "DetectionQuantitationLimitMeasure"
 # Each part's older header, and its header in WQX 3.
@@ -88,14 +88,14 @@ class _Codes(NamedTuple):
     qualifier: str = ""
 
 
-def is_export(grid: Grid) -> bool:
-    return _find(grid).keys() >= _NEEDED
+def is_export(raw: RawTable) -> bool:
+    return _find(raw).keys() >= _NEEDED
 
 
 class Portal:
-    """`grid` and `options` read the export. `left_out` counts the last pass's records by reason."""
+    """`raw` and `options` read the export. `left_out` counts the last pass's records by reason."""
 
-    def __init__(self, export: Grid, options: TableOptions) -> None:
+    def __init__(self, export: RawTable, options: TableOptions) -> None:
         self._export, self._given, self._at = export, options, _find(export)
         self._vocabulary = Vocabulary(options)
         self.records = 0
@@ -109,16 +109,16 @@ class Portal:
         sample = names.names[self._at["sample"]]
         carried = [names.names[at] for at in self._labels]
         header = [sample, "analyte", "result", "result's unit", "result's sign", *carried]
-        self.grid = Grid(export.name, header, self._read, padded=False)
+        self.raw = RawTable(export.name, header, self._read, padded=False)
         parts: dict[str, Any] = dict(
             zip(("row", "column", "value", "unit", "sign"), header, strict=False)
         )
         self.options = replace(options, labels=carried, **parts)
 
     @classmethod
-    def of(cls, grid: Grid, options: TableOptions) -> Self | None:
+    def of(cls, raw: RawTable, options: TableOptions) -> Self | None:
         return (
-            cls(grid, options) if is_export(grid) and not _LAYOUT & options.given().keys() else None
+            cls(raw, options) if is_export(raw) and not _LAYOUT & options.given().keys() else None
         )
 
     def account(self) -> dict[str, Any]:
@@ -127,7 +127,7 @@ class Portal:
     def nothing_left(self) -> InputError:
         reasons = "".join(f"; {count:,} {why}" for why, count in self.left_out.most_common())
         return InputError(
-            f"{self.grid.name} has no result to use: {self.records:,} records{reasons}."
+            f"{self.raw.name} has no result to use: {self.records:,} records{reasons}."
         )
 
     def _read(self) -> Iterator[Band]:
@@ -191,11 +191,11 @@ class Portal:
         return band.as_typed(self._at[part])
 
 
-def _find(grid: Grid) -> dict[str, int]:
+def _find(raw: RawTable) -> dict[str, int]:
     """Where each part is. R and pandas put a point or an underscore for the slash."""
-    if not len(_NEEDED) <= len(grid.header) <= 1000:
+    if not len(_NEEDED) <= len(raw.header) <= 1000:
         return {}
-    places = {_letters(name): at for at, name in reversed(list(enumerate(grid.header)))}
+    places = {_letters(name): at for at, name in reversed(list(enumerate(raw.header)))}
     return {
         part: places[key]
         for part, headers in HEADERS.items()

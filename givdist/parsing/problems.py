@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from givdist.errors import InputError, option
+from givdist.errors import InputError, clipped, option
 from givdist.parsing.grammar import Kind
-from givdist.parsing.grid import Band, Grid
-from givdist.parsing.layout import Layout
+from givdist.parsing.raw import Band, RawTable
+from givdist.parsing.roles import Roles
 
 MOST_SHOWN = 8
 _DATE = re.compile(
@@ -98,8 +98,8 @@ class _BadCell(NamedTuple):
 class Problems:
     """The first few bad cells, and a count of them all."""
 
-    def __init__(self, grid: Grid, layout: Layout) -> None:
-        self._grid, self._layout = grid, layout
+    def __init__(self, raw: RawTable, roles: Roles) -> None:
+        self._raw, self._roles = raw, roles
         self._cells: list[_BadCell] = []
         self.count = 0
 
@@ -114,7 +114,7 @@ class Problems:
             room = MOST_SHOWN - sum(cell.kind == kind for cell in self._cells)
             for row, at in np.argwhere(kind == kinds.T)[:room].tolist():
                 text = band.text_at(columns[at], row)
-                if (upper := self._layout.uppers.get(columns[at])) and kind == Kind.REVERSED:
+                if (upper := self._roles.uppers.get(columns[at])) and kind == Kind.REVERSED:
                     text = f"{text} to {band.text_at(upper, row)}"
                 label = self._label(band, row)
                 self._cells.append(_BadCell(int(band.rows[row]), columns[at], kind, text, label))
@@ -126,7 +126,7 @@ class Problems:
         lines, advice = [], []
         for cell in shown:
             problem, remedy = _explain(cell.kind, cell.text)
-            name = self._layout.names[cell.column]
+            name = self._roles.names[cell.column]
             lines.append(
                 f"row {cell.row}{cell.label}, column {name!r}: {_brief(cell.text)} {problem}."
             )
@@ -134,7 +134,7 @@ class Problems:
         words = [cell for cell in cells if cell.kind in (Kind.WORD, Kind.DECORATED)]
         rows = [cell.row for cell in words]
         # Further down, a row with words is a sample with gaps, and must not be dropped.
-        if rows and rows[0] <= self._grid.header_row + (5 if rows.count(rows[0]) > 2 else 2):
+        if rows and rows[0] <= self._raw.header_row + (5 if rows.count(rows[0]) > 2 else 2):
             advice.insert(
                 0,
                 f"If row {rows[0]} holds notes, leave it out with {option('skip_rows', rows[0])}. "
@@ -142,19 +142,19 @@ class Problems:
                 f"limits, and {option('header_row')} for the header.",
             )
         if self.count == 1:
-            found = f"{self._grid.name}, {lines[0]}"
+            found = f"{self._raw.name}, {lines[0]}"
         else:
             more = [f"and {self.count - len(shown):,} more"] if self.count > len(shown) else []
-            title = f"{self._grid.name}: {self.count:,} cells cannot be read."
+            title = f"{self._raw.name}: {self.count:,} cells cannot be read."
             found = "\n  ".join([title, *lines, *more])
         return InputError("\n".join(filter(None, [preface, found, *dict.fromkeys(advice)])))
 
     def _label(self, band: Band, row: int) -> str:
-        labels = [band.text_at(key, row) for key in self._layout.keys]
-        if not labels and self._grid.frame_index is not None:
-            return f" (index {_brief(str(self._grid.frame_index[band.rows[row] - 1]))})"
+        labels = [band.text_at(key, row) for key in self._roles.keys]
+        if not labels and self._raw.frame_index is not None:
+            return f" (index {_brief(str(self._raw.frame_index[band.rows[row] - 1]))})"
         return f" ({', '.join(map(_brief, labels))})" if any(labels) else ""
 
 
 def _brief(text: str) -> str:
-    return repr(text if len(text) <= 60 else f"{text[:57]}...")
+    return repr(clipped(text, 60))

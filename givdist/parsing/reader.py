@@ -1,4 +1,4 @@
-"""Reading a grid's cells in two passes.
+"""Reading a raw table's cells in two passes.
 
 The first decides what needs the whole table: which columns are data, the decimal mark and each
 column's unit. The second gives the bounds, band by band. A table read whole and a streamed one
@@ -17,10 +17,9 @@ from givdist.data.units import tidy
 from givdist.errors import InputError, option
 from givdist.parsing.cells import Cells, each_distinct
 from givdist.parsing.column_units import ColumnUnits, rescaled
+from givdist.parsing.detection import DataDetector
 from givdist.parsing.grammar import Kind, Marks, Open
-from givdist.parsing.grid import Band
 from givdist.parsing.keys import Keys
-from givdist.parsing.layout import plan_layout
 from givdist.parsing.limits import Limits, asks_for_lowest
 from givdist.parsing.lowest import Lowest
 from givdist.parsing.meanings import Vocabulary, apply_conventions, close_counts, join_bounds
@@ -28,17 +27,18 @@ from givdist.parsing.options import TableOptions, long_form
 from givdist.parsing.overlooked import Overlooked
 from givdist.parsing.portal import Portal, is_export
 from givdist.parsing.problems import Problems
-from givdist.parsing.sources import open_grid
-from givdist.parsing.survey import Tally
+from givdist.parsing.raw import Band
+from givdist.parsing.roles import assign_roles
+from givdist.parsing.sources import open_raw
 from givdist.parsing.uncertainty import SigmaTable
 
 
 @dataclass
-class Bounds:
+class ParsedBand:
     """A band with its data columns read. `lo`, `hi` and `sigma` are columns by rows.
 
     `columns` broadcasts against them, and says which column of the matrix each cell is in: by its
-    place in the grid if the table is wide, and else by its place in the matrix.
+    place in the raw table if the table is wide, and else by its place in the matrix.
     """
 
     band: Band
@@ -53,31 +53,31 @@ class TableReader:
 
     def __init__(self, source: Any, options: TableOptions, keep: bool = False) -> None:
         self.source, self.given = source, options
-        self.grid = open_grid(source, options)
-        self.portal = Portal.of(self.grid, options)
+        self.raw = open_raw(source, options)
+        self.portal = Portal.of(self.raw, options)
         if self.portal is not None:
-            self.grid, options = self.portal.grid, self.portal.options
+            self.raw, options = self.portal.raw, self.portal.options
         self.options = options
         self._vocabulary = Vocabulary(options)
-        self.layout = plan_layout(self.grid, options)
+        self.roles = assign_roles(self.raw, options)
         self.marks = Marks.given(options.decimal)
-        self.columns = self.layout.values
+        self.columns = self.roles.values
         self.others: list[int] = []
         self.height = 0
         self.has_sigma = options.uncertainty is not None
-        self.column_keys = Keys(self.grid, self.layout, self.layout.column_keys)
+        self.column_keys = Keys(self.raw, self.roles, self.roles.column_keys)
         wide = not (options.is_long or options.transpose)
-        declared, header = (dict(self.grid.units), self.grid.header) if wide else ({}, [])
+        declared, header = (dict(self.raw.units), self.raw.header) if wide else ({}, [])
         self.units = ColumnUnits(declared, header, split=options.is_long)
         self.lowest = Lowest()
         self._kept: list[tuple[Band, Cells | None]] | None = [] if keep and wide else None
-        self._survey()
-        self.limits = Limits(self.grid, self.layout, options, self.marks)
+        self._first_pass()
+        self.limits = Limits(self.raw, self.roles, options, self.marks)
 
-    def read(self) -> Iterator[Bounds]:
+    def read(self) -> Iterator[ParsedBand]:
         """The bounds of each band. Bad cells are gathered, and raised together at the end."""
-        options, problems = self.options, Problems(self.grid, self.layout)
-        second = options.uncertainty is not None and not self.layout.sigmas
+        options, problems = self.options, Problems(self.raw, self.roles)
+        second = options.uncertainty is not None and not self.roles.sigmas
         sigmas = SigmaTable(self, TableReader) if second else None
         smallest, substituted = self._learn_limits()
         for band, first_row, cells in self._bands(problems):
@@ -92,8 +92,8 @@ class TableReader:
             sigma = self._sigma(band, cells, columns, sigmas, problems) if self.has_sigma else None
             problems.note(band, self.columns, cells.kind)
             if not problems.count:
-                self.lowest.glance(columns, cells.lo, cells.hi)
-                yield Bounds(band, columns, cells.lo, cells.hi, sigma)
+                self.lowest.add_first_rows(columns, cells.lo, cells.hi)
+                yield ParsedBand(band, columns, cells.lo, cells.hi, sigma)
         if problems.count:
             raise problems.error()
         if sigmas is not None:
@@ -101,14 +101,14 @@ class TableReader:
 
     def _bands(self, problems: Problems | None = None) -> Iterator[tuple[Band, int, Cells]]:
         """Each band, how many rows came before it, and its joined cells."""
-        chosen = np.isin(self.layout.values, self.columns)
+        chosen = np.isin(self.roles.values, self.columns)
         bands: Iterable[tuple[Band, Cells | None]] = self._kept or (
-            (band, None) for band in self.grid.bands(self.options)
+            (band, None) for band in self.raw.bands(self.options)
         )
         first_row = 0
-        for band, surveyed in bands:
-            cells = self._read(band, self.columns) if surveyed is None else surveyed[chosen]
-            self._join(band, cells, problems or Problems(self.grid, self.layout))
+        for band, kept in bands:
+            cells = self._read(band, self.columns) if kept is None else kept[chosen]
+            self._join(band, cells, problems or Problems(self.raw, self.roles))
             yield band, first_row, cells
             first_row += len(band)
 
@@ -125,27 +125,27 @@ class TableReader:
 
     def _join(self, band: Band, cells: Cells, problems: Problems) -> None:
         """Add to the cells what their companion columns and the table's conventions say."""
-        layout = self.layout
-        stated = self.grid.units if self.options.is_long else {}
-        if layout.units or stated:
+        roles = self.roles
+        stated = self.raw.units if self.options.is_long else {}
+        if roles.units or stated:
             cells.units()
-        for at, column in enumerate(self.columns if any(layout.joined()) or stated else []):
+        for at, column in enumerate(self.columns if any(roles.joined()) or stated else []):
             own = cells[at]
-            if (upper := layout.uppers.get(column)) is not None:
+            if (upper := roles.uppers.get(column)) is not None:
                 bounds = self._read(band, [upper])
                 if bounds.unit is not None:
                     own.unit = cells.units()[at]
                 join_bounds(own, bounds[0])
                 problems.note(band, [upper], bounds.kind)
-            for sign in (signs[column] for signs in layout.signs if column in signs):
+            for sign in (signs[column] for signs in roles.signs if column in signs):
                 bad = self._vocabulary.apply_signs(own, band.as_typed(sign))
                 problems.note(band, [sign], np.where(bad, Kind.BAD_SIGN, Kind.VALUE)[None])
-            if column in layout.units:
-                _fill_units(own, each_distinct(band.as_typed(layout.units[column]), tidy))
+            if column in roles.units:
+                _fill_units(own, each_distinct(band.as_typed(roles.units[column]), tidy))
             if column in stated:
                 _fill_units(own, stated[column])
-            if own.unit is not None and column in layout.limit_units:
-                units = each_distinct(band.as_typed(layout.limit_units[column]), tidy)
+            if own.unit is not None and column in roles.limit_units:
+                units = each_distinct(band.as_typed(roles.limit_units[column]), tidy)
                 _fill_units(own, np.where(own.kind == Kind.NONDETECT, units, ""))
         apply_conventions(cells, self.options)
 
@@ -209,84 +209,84 @@ class TableReader:
         """The uncertainties in columns of their own."""
         sigmas = Cells.blank(observed.shape)
         for at, column in enumerate(self.columns):
-            if (paired := self.layout.sigmas.get(column)) is not None:
+            if (paired := self.roles.sigmas.get(column)) is not None:
                 own = self._read(band, [paired])[0]
                 own.put((own.lo <= 0) | (own.lo < own.hi), Kind.BAD_SIGMA)
                 problems.note(band, [paired], np.where(observed[at], own.kind, Kind.GAP)[None])
                 sigmas.hi[at] = own.hi
-                if own.unit is not None or paired in self.grid.units:
-                    _fill_units(own, self.grid.units.get(paired, ""))
+                if own.unit is not None or paired in self.raw.units:
+                    _fill_units(own, self.raw.units.get(paired, ""))
                     sigmas.units()[at] = own.unit
         return sigmas
 
-    def _survey(self) -> None:
-        layout, options = self.layout, self.options
-        tally, overlooked = Tally(layout), Overlooked(self.grid, layout, options)
-        unnamed = [at for at, name in enumerate(self.grid.header) if not str(name).strip()]
-        unused = set(unnamed if self.grid.padded else ())
+    def _first_pass(self) -> None:
+        roles, options = self.roles, self.options
+        detector, overlooked = DataDetector(roles), Overlooked(self.raw, roles, options)
+        unnamed = [at for at, name in enumerate(self.raw.header) if not str(name).strip()]
+        unused = set(unnamed if self.raw.padded else ())
         # With one column of values, its units can be counted in this same pass.
-        counted = options.is_long and bool(layout.units)
-        numeric = [*layout.uppers.values(), *layout.sigmas.values()]
+        counted = options.is_long and bool(roles.units)
+        numeric = [*roles.uppers.values(), *roles.sigmas.values()]
         clues, first = 0, None
-        for band in self.grid.bands(options):
-            cells = self._read(band, layout.values)
-            tally.add(band, cells)
-            analytes = partial(self._analytes, band, self.height, layout.values)
+        for band in self.raw.bands(options):
+            cells = self._read(band, roles.values)
+            detector.add(band, cells)
+            analytes = partial(self._analytes, band, self.height, roles.values)
             self.height += len(band)
             if numeric:
                 clues |= int(np.bitwise_or.reduce(self._read(band, numeric).clues, axis=None))
             unused = {at for at in unused if not "".join(band.as_typed(at).to_pylist()).strip()}
             first = first or (band, cells.kind.copy())
             if options.is_long:
-                self._join(band, cells, Problems(self.grid, layout))
+                self._join(band, cells, Problems(self.raw, roles))
             overlooked.add(band, cells, analytes)
             if counted:
                 self.units.add(analytes(), cells)
             if self._kept is not None:
                 self._kept.append((band, cells))
         if first is None:
-            raise self.portal.nothing_left() if self.portal else _no_rows(self.grid.name)
-        is_data = ~np.isin(layout.values, list(unused))
-        if not layout.chosen:
-            joined = [column for pairs in (layout.uppers, *layout.signs) for column in pairs]
-            is_data &= tally.holds_data() | np.isin(layout.values, joined)
-        self.columns = np.compress(is_data, layout.values).tolist()
-        if not self.columns or (tally.words.any() and not tally.readings[is_data].any()):
-            problems = Problems(self.grid, layout)
-            problems.note(first[0], layout.values, first[1])
-            preface = f"No column of {self.grid.name} holds numbers or intervals."
+            raise self.portal.nothing_left() if self.portal else _no_rows(self.raw.name)
+        is_data = ~np.isin(roles.values, list(unused))
+        if not roles.chosen:
+            joined = [column for pairs in (roles.uppers, *roles.signs) for column in pairs]
+            is_data &= detector.holds_data() | np.isin(roles.values, joined)
+        self.columns = np.compress(is_data, roles.values).tolist()
+        if not self.columns or (detector.words.any() and not detector.readings[is_data].any()):
+            problems = Problems(self.raw, roles)
+            problems.note(first[0], roles.values, first[1])
+            preface = f"No column of {self.raw.name} holds numbers or intervals."
             raise problems.error(preface) if problems.count else InputError(preface)
         self._refuse_unnamed(sorted(set(unnamed) & set(self.columns)))
-        self._refuse_overlooked(overlooked, tally)
-        self.others = [at for at in layout.others(self.columns) if at not in unused]
-        self.has_sigma |= bool(tally.has_sigma[is_data].any())
+        self._refuse_overlooked(overlooked, detector)
+        self.others = [at for at in roles.others(self.columns) if at not in unused]
+        self.has_sigma |= bool(detector.has_sigma[is_data].any())
         if options.decimal is None:
-            shown = Marks.shown_by(int(np.bitwise_or.reduce(tally.clues[is_data])) | clues)
+            shown = Marks.shown_by(int(np.bitwise_or.reduce(detector.clues[is_data])) | clues)
             if self._kept and shown != self.marks:
                 self._kept = [(band, None) for band, _ in self._kept]
             self.marks = shown
         if not counted:
-            self.layout = replace(layout, units=overlooked.unit_columns() | layout.units)
-            stated = options.is_long and self.grid.units
-            if self.layout.units or stated or tally.has_units[is_data].any():
+            self.roles = replace(roles, units=overlooked.unit_columns() | roles.units)
+            stated = options.is_long and self.raw.units
+            if self.roles.units or stated or detector.has_units[is_data].any():
                 for band, first_row, cells in self._bands():
                     self.units.add(self._analytes(band, first_row, self.columns), cells)
         self.units.settle()
 
     def _refuse_unnamed(self, columns: list[int]) -> None:
         """Numbers under a blank header mean that a title may have been taken for the header."""
-        guessed = self.grid.header_row and self.options.header_row is None
-        if columns and guessed and not self.layout.chosen:
+        guessed = self.raw.header_row and self.options.header_row is None
+        if columns and guessed and not self.roles.chosen:
             raise InputError(
-                f"{self.grid.name}: column {columns[0] + 1} has numbers, but no name in row "
-                f"{self.grid.header_row}, which was taken as the header. Give the header's row "
+                f"{self.raw.name}: column {columns[0] + 1} has numbers, but no name in row "
+                f"{self.raw.header_row}, which was taken as the header. Give the header's row "
                 f"with {option('header_row')}, or choose the data with {option('columns')}."
             )
 
-    def _refuse_overlooked(self, overlooked: Overlooked, tally: Tally) -> None:
-        has_numbers = set(np.compress(tally.numbers > 0, self.layout.values).tolist())
+    def _refuse_overlooked(self, overlooked: Overlooked, detector: DataDetector) -> None:
+        has_numbers = set(np.compress(detector.numbers > 0, self.roles.values).tolist())
         if findings := overlooked.findings(self.columns, has_numbers):
-            if is_export(self.grid):
+            if is_export(self.raw):
                 findings.append(
                     f"This is an export of the Water Quality Portal. Without {long_form()}, it is "
                     "read with its units, conditions and limits."

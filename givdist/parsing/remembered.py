@@ -1,26 +1,23 @@
 """How a model's table was read, and which of that holds for another table."""
 
 import posixpath
-import re
 from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any, Self
 
 import pandas as pd
 
-from givdist.parsing.grid import as_text
-from givdist.parsing.layout import Names
-from givdist.parsing.options import TableOptions, as_list
-from givdist.parsing.sources import PARQUET, WORKBOOKS, open_grid
+from givdist.parsing.options import ROW_OPTIONS, TableOptions, as_list
+from givdist.parsing.raw import as_text
+from givdist.parsing.roles import Names
+from givdist.parsing.sources import PARQUET, WORKBOOKS, open_raw
 from givdist.store.location import is_remote, resolve
+from givdist.store.overlap import FILE_OPTIONS
 
-_ROW_NUMBERS = ("header_row", "skip_rows", "limit_row", "unit_row")
-_OF_THE_FILE = ("sheet", "separator", "encoding", *_ROW_NUMBERS)
+_OF_THE_FILE = ("sheet", "separator", "encoding", "skip_rows", *ROW_OPTIONS)
 _NAMING_A_COLUMN = ("index", "sign", "limit_column", "unit", "limit_unit", "uncertainty")
 _LONG, _WIDE = ("row", "column", "value"), ("index", "columns", "limit_row", "transpose")
 _LIMITS = ("limit", "limit_row", "limit_column", "limit_unit")
-# Each may be a second file, with a number for each cell of the first.
-_COMPANIONS = ("limit", "uncertainty")
 # These give meanings to texts, so a model's and a user's add up.
 _VOCABULARY = ("missing", "nondetect", "words")
 # What says how to read a cell, and so holds for a bare array too.
@@ -58,7 +55,7 @@ class Reading:
                 options = _without(options, *replaced)
         of_file = {name: value for name, value in (options | given).items() if name in _OF_THE_FILE}
         frame = source.reset_index(allow_duplicates=True) if _has_named_index(source) else source
-        options = _for_header(options, Names(open_grid(frame, TableOptions(**of_file))), columns)
+        options = _for_header(options, Names(open_raw(frame, TableOptions(**of_file))), columns)
         return options | given | _joined_vocabulary(options, given)
 
     def _for_file(self, url: str | None) -> dict[str, Any]:
@@ -89,8 +86,7 @@ def _for_header(options: dict[str, Any], header: Names, columns: pd.Index) -> di
     def has(name: Any) -> bool:
         if "{}" not in str(name):
             return header.get(name) is not None
-        pattern = re.compile(".+".join(map(re.escape, name.split("{}", 1))), re.I | re.S)
-        return any(pattern.fullmatch(str(each)) for each in header.names)
+        return bool(header.like(name))
 
     def lacks(*names: str) -> bool:
         return not any(has(each) for name in names for each in as_list(options.get(name)))
@@ -134,9 +130,7 @@ def _joined_vocabulary(options: dict[str, Any], given: dict[str, Any]) -> dict[s
 def _rows_around_the_header(options: dict[str, Any], has_header: bool) -> list[str]:
     """Titles and a row of units recur in the next export. Row 80 is another sample there."""
     spans = sorted(TableOptions(skip_rows=options["skip_rows"]).skipped_spans())
-    others = {
-        int(options[name]) for name in ("header_row", "limit_row", "unit_row") if name in options
-    }
+    others = {int(options[name]) for name in ROW_OPTIONS if name in options}
     kept, row, header_to_come = [], 1, has_header and "header_row" not in options
     row += max(int(options.get("header_row", 0)) - 1, 0)
     for first, last in spans:
@@ -151,7 +145,7 @@ def _rows_around_the_header(options: dict[str, Any], has_header: bool) -> list[s
 
 
 def _companions(options: dict[str, Any]) -> list[str]:
-    texts = {name: options[name] for name in _COMPANIONS if isinstance(options.get(name), str)}
+    texts = {name: options[name] for name in FILE_OPTIONS if isinstance(options.get(name), str)}
     return [name for name, text in texts.items() if is_remote(text) or PurePath(text).is_absolute()]
 
 

@@ -9,7 +9,7 @@ from zipfile import ZipFile
 
 from givdist.errors import InputError
 from givdist.parsing.grammar import Kind, Marks, read_spelling
-from givdist.parsing.grid import as_text
+from givdist.parsing.raw import as_text
 
 # A sheet is held as one rectangle, out to its farthest cell.
 MAX_SHEET_CELLS = 50_000_000
@@ -128,7 +128,10 @@ def _sections(code: str) -> list[tuple[str, str, int, bool] | None]:
     """For each: the text before and after the number, its width in zeros, and if it is in %."""
     sections: list[list[Any]] = [[]]
     for token in _TOKEN.finditer(code):
-        sections.append([]) if token[4] == ";" else sections[-1].append(token)
+        if token[4] == ";":
+            sections.append([])
+        else:
+            sections[-1].append(token)
     # With a condition such as [<0.5], the format hides a number that is known.
     return [None if re.search(r"\[[<>=]", code) else _section(tokens) for tokens in sections]
 

@@ -1,4 +1,4 @@
-"""From a path, a URL or a DataFrame to its grid of cells."""
+"""From a path, a URL or a DataFrame to its raw table."""
 
 import os
 import re
@@ -15,9 +15,9 @@ from fsspec.utils import infer_compression
 from givdist.data.matrix import label_index
 from givdist.errors import InputError, option
 from givdist.parsing.delimited import open_delimited
-from givdist.parsing.grid import BAND_CELLS, Band, Grid, as_text
 from givdist.parsing.header import UNIT_ROWS, find_units
-from givdist.parsing.options import TableOptions, as_list
+from givdist.parsing.options import ROW_OPTIONS, TableOptions, as_list
+from givdist.parsing.raw import BAND_CELLS, Band, RawTable, as_text
 from givdist.store.location import Location, filesystem, is_location, is_remote, reaching, resolve
 
 WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
@@ -25,7 +25,6 @@ PARQUET = (".parquet", ".pq")
 TABLES = (".csv", ".tsv", ".tab", ".txt", ".gz", ".bz2", ".xz", *WORKBOOKS, *PARQUET)
 WORKBOOK_SIGNATURES = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 _ZARR_MARKS = ("zarr.json", ".zgroup")
-_ROW_NUMBERS = ("header_row", "limit_row", "unit_row")
 
 
 def is_table(location: Location) -> bool:
@@ -36,13 +35,13 @@ def is_table(location: Location) -> bool:
     return url.lower().endswith(TABLES)
 
 
-def open_grid(source: Any, options: TableOptions) -> Grid:
-    grid = _open(source, options)
-    find_units(grid, options)
-    return grid
+def open_raw(source: Any, options: TableOptions) -> RawTable:
+    raw = _open(source, options)
+    find_units(raw, options)
+    return raw
 
 
-def _open(source: Any, options: TableOptions) -> Grid:
+def _open(source: Any, options: TableOptions) -> RawTable:
     if isinstance(source, pd.DataFrame):
         _refuse_options("a DataFrame", options, "sheet", "separator", "encoding", "header_row")
         return _open_frame(source, options)
@@ -93,7 +92,7 @@ def _only_member(name: str, stream: IO[bytes]) -> IO[bytes]:
     return archive.open(files[0])
 
 
-def _open_frame(frame: pd.DataFrame, options: TableOptions) -> Grid:
+def _open_frame(frame: pd.DataFrame, options: TableOptions) -> RawTable:
     index = label_index(frame.index)
     named = [name for name in frame.index.names if name is not None and name not in frame.columns]
     keys = [*as_list(options.index), *as_list(options.row), *as_list(options.column)]
@@ -106,12 +105,12 @@ def _open_frame(frame: pd.DataFrame, options: TableOptions) -> Grid:
             part = frame.iloc[start : start + height]
             yield Band.of_frame(part, start + 1 + np.arange(len(part)))
 
-    named_row = max(options.row_number(name) or 0 for name in _ROW_NUMBERS)
     # Only a frame with text can have a row of units.
-    first = max(named_row, 2 * UNIT_ROWS * any(dtype.kind == "O" for dtype in frame.dtypes))
+    has_text = any(dtype.kind == "O" for dtype in frame.dtypes)
+    first = max(options.last_named_row, 2 * UNIT_ROWS if has_text else 0)
     head = [[as_text(cell) for cell in row] for row in frame.iloc[:first].to_numpy(object)]
     header = label_index(frame.columns).tolist()
-    return Grid("the DataFrame", header, read, padded=False, head=head, frame_index=index)
+    return RawTable("the DataFrame", header, read, padded=False, head=head, frame_index=index)
 
 
 def _parquet_files(url: str) -> list[str]:
@@ -126,10 +125,10 @@ def _parquet_files(url: str) -> list[str]:
     return tables if all(file.lower().endswith(PARQUET) for file in tables) else []
 
 
-def _open_parquet(name: str, url: str, files: list[str], options: TableOptions) -> Grid:
+def _open_parquet(name: str, url: str, files: list[str], options: TableOptions) -> RawTable:
     from givdist.parsing.parquet import open_parquet
 
-    _refuse_options(name, options, "sheet", "separator", "encoding", *_ROW_NUMBERS)
+    _refuse_options(name, options, "sheet", "separator", "encoding", *ROW_OPTIONS)
     system, path = filesystem(url)
     return open_parquet(name, system, files or [path], path if files else None)
 

@@ -7,15 +7,12 @@ import xarray as xr
 
 from givdist.data.sparse import is_sparse
 from givdist.parsing.assemble import read_numbers, read_whole
+from givdist.parsing.detection import names_dates
 from givdist.parsing.frames import as_pandas
 from givdist.parsing.options import TableOptions
 from givdist.parsing.reader import TableReader
-from givdist.parsing.sources import is_table
-from givdist.parsing.survey import names_dates
 from givdist.store.location import resolve
 from givdist.store.overlap import urls_read
-
-__all__ = ["is_table", "read_table"]
 
 
 def read_table(

@@ -18,15 +18,15 @@ import pandas as pd
 from givdist.errors import InputError, name_some, option
 from givdist.parsing.cells import Cells
 from givdist.parsing.frames import as_pandas
-from givdist.parsing.grid import Band, as_text
 from givdist.parsing.keys import joined_texts, shown
-from givdist.parsing.layout import Names, loosely
 from givdist.parsing.options import TableOptions, as_list, suggest
-from givdist.parsing.sources import open_grid
+from givdist.parsing.raw import Band, as_text
+from givdist.parsing.roles import Names, loosely
+from givdist.parsing.sources import open_raw
 from givdist.store.location import is_location, is_remote
 
 if TYPE_CHECKING:
-    from givdist.parsing.reader import Bounds, TableReader
+    from givdist.parsing.reader import ParsedBand, TableReader
 
 _MATCH = "The table of uncertainties needs the same rows and columns as the data."
 
@@ -35,7 +35,7 @@ class SigmaTable:
     def __init__(self, data: TableReader, read: Callable[[Any, TableOptions], TableReader]) -> None:
         self._data = data
         self._reader = read(*_source_and_options(data))
-        self._name = self._reader.grid.name
+        self._name = self._reader.raw.name
         self._places = self._match_columns()
         self._own_keys, self._keys = self._match_keys()
         self._bounds = self._reader.read()
@@ -51,7 +51,7 @@ class SigmaTable:
                 at = int((found < 0).argmax())
                 raise InputError(
                     f"{self._name} has nothing for row {band.rows[at]}{_label(keys[at])} of "
-                    f"{self._data.grid.name}. {_MATCH}"
+                    f"{self._data.raw.name}. {_MATCH}"
                 )
             self._hold(more)
             bands *= 2
@@ -61,7 +61,7 @@ class SigmaTable:
             reader = self._reader
             raise InputError(
                 f"{self._name}, row {self._waiting['row'].iloc[found[at]]}{_label(keys[at])}, "
-                f"column {reader.layout.names[reader.columns[self._places[column]]]!r}: an "
+                f"column {reader.roles.names[reader.columns[self._places[column]]]!r}: an "
                 "uncertainty must be one number above 0. Leave it blank where it is not known."
             )
         rest = np.setdiff1d(np.arange(len(self._waiting)), found)
@@ -74,11 +74,11 @@ class SigmaTable:
         if not self._waiting.empty:
             key, row = self._waiting.iloc[0]
             raise InputError(
-                f"{self._name}, row {row}{_label(key)}: {self._data.grid.name} has no such row. "
+                f"{self._name}, row {row}{_label(key)}: {self._data.raw.name} has no such row. "
                 f"{_MATCH}"
             )
 
-    def _hold(self, more: list[Bounds]) -> None:
+    def _hold(self, more: list[ParsedBand]) -> None:
         reader, parts, rows = (
             self._reader,
             [self._sigma],
@@ -102,45 +102,45 @@ class SigmaTable:
             if len(reader.columns) > 1:
                 raise InputError(f"{self._name} must have one column of uncertainties.")
             return [0]
-        places = {loosely(reader.layout.names[at]): n for n, at in enumerate(reader.columns)}
-        exact = {reader.layout.names[at]: n for n, at in enumerate(reader.columns)}
-        wanted = [data.layout.names[at] for at in data.columns]
+        places = {loosely(reader.roles.names[at]): n for n, at in enumerate(reader.columns)}
+        exact = {reader.roles.names[at]: n for n, at in enumerate(reader.columns)}
+        wanted = [data.roles.names[at] for at in data.columns]
         found = [exact.get(name, places.get(loosely(name), -1)) for name in wanted]
         if lacking := [name for name, at in zip(wanted, found, strict=True) if at < 0]:
             raise InputError(
                 f"{self._name} has no column of numbers for {name_some(lacking)}."
-                f"{suggest(lacking[0], reader.layout.names)} {_MATCH}"
+                f"{suggest(lacking[0], reader.roles.names)} {_MATCH}"
             )
         used = set(found)
         if extra := [name for name, at in exact.items() if at not in used]:
-            raise InputError(f"{data.grid.name} has no column {name_some(extra)}. {_MATCH}")
+            raise InputError(f"{data.raw.name} has no column {name_some(extra)}. {_MATCH}")
         return found
 
     def _match_keys(self) -> tuple[list[int] | None, list[int] | None]:
         """The columns that name each table's rows. [] is a frame's index, and None the order."""
         data, reader = self._data, self._reader
         if all(map(_has_row_names, (data, reader))):
-            return reader.layout.keys, data.layout.keys
-        shared = {loosely(reader.layout.names[at]): at for at in reader.others}
+            return reader.roles.keys, data.roles.keys
+        shared = {loosely(reader.roles.names[at]): at for at in reader.others}
         for at in data.others:
-            if (own := shared.get(loosely(data.layout.names[at]))) is not None:
+            if (own := shared.get(loosely(data.roles.names[at]))) is not None:
                 return [own], [at]
         frames = all(
-            each.grid.frame_index is not None and not each.layout.keys for each in (data, reader)
+            each.raw.frame_index is not None and not each.roles.keys for each in (data, reader)
         )
         return ([], []) if frames else (None, None)
 
 
 def _source_and_options(data: TableReader) -> tuple[Any, TableOptions]:
     """The second table is read as the first was, as far as it has the same columns."""
-    given, layout = data.options, data.layout
+    given, roles = data.options, data.roles
     source = as_pandas(given.uncertainty)
     options = TableOptions(decimal=given.decimal, missing=given.missing, transpose=given.transpose)
     if is_location(source):
         if not is_remote(str(source)) and not os.path.exists(os.path.expanduser(str(source))):
             raise InputError(
                 f"{option('uncertainty')} names {str(source)!r}, which is neither a file nor a "
-                f"column of {data.grid.name}."
+                f"column of {data.raw.name}."
             )
         options = replace(options, sheet=given.uncertainty_sheet)
         if is_location(data.source) and _suffix(source) == _suffix(data.source):
@@ -151,18 +151,18 @@ def _source_and_options(data: TableReader) -> tuple[Any, TableOptions]:
             f"{option('uncertainty')} takes a table or the name of a column, not "
             f"{type(source).__name__}. For an array, use from_bounds(lo, hi, sigma=...)."
         )
-    elif any(name in layout.names for name in source.index.names):
+    elif any(name in roles.names for name in source.index.names):
         source = source.reset_index(allow_duplicates=True)
-    names = Names(open_grid(source, options))
-    keys = [layout.names[at] for at in layout.row_keys]
+    names = Names(open_raw(source, options))
+    keys = [roles.names[at] for at in roles.row_keys]
     if not keys and isinstance(data.source, pd.DataFrame):
         keys = [name for name in data.source.index.names if name is not None]
     if given.is_long:
-        columns = [layout.names[at] for at in layout.column_keys]
+        columns = [roles.names[at] for at in roles.column_keys]
         return source, _long_options(data, names, options, keys, columns)
     index = keys if keys and all(names.get(name) is not None for name in keys) else None
-    spare = set(range(len(layout.names))) - {*data.columns, *layout.keys}
-    labels = [layout.names[at] for at in sorted(spare) if names.get(layout.names[at]) is not None]
+    spare = set(range(len(roles.names))) - {*data.columns, *roles.keys}
+    labels = [roles.names[at] for at in sorted(spare) if names.get(roles.names[at]) is not None]
     return source, replace(options, index=index, labels=labels)
 
 
@@ -172,9 +172,9 @@ def _long_options(
     """The uncertainties are headed as the values are, or are the one column that is new."""
     if lacking := [name for name in [*rows, *columns] if names.get(name) is None]:
         raise InputError(f"{names.source} has no column {name_some(lacking)}. {_MATCH}")
-    known = {loosely(name) for name in data.layout.names}
+    known = {loosely(name) for name in data.roles.names}
     new = [name for name in names.names if loosely(name) not in known]
-    value = data.layout.names[data.columns[0]]
+    value = data.roles.names[data.columns[0]]
     if len(new) != 1 and names.get(value) is None:
         raise InputError(f"{names.source} needs its uncertainties in a column named {value!r}.")
     value = value if names.get(value) is not None else new[0]
@@ -188,12 +188,12 @@ def _suffix(location: Any) -> str:
 
 
 def _has_row_names(reader: TableReader) -> bool:
-    index = reader.grid.frame_index
-    return bool(reader.layout.keys) or not (index is None or isinstance(index, pd.RangeIndex))
+    index = reader.raw.frame_index
+    return bool(reader.roles.keys) or not (index is None or isinstance(index, pd.RangeIndex))
 
 
 def _keys(reader: TableReader, band: Band, columns: list[int] | None) -> np.ndarray:
-    index = reader.grid.frame_index
+    index = reader.raw.frame_index
     if columns:
         return joined_texts(band, columns).to_numpy(zero_copy_only=False)
     if columns is None or index is None:

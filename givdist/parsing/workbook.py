@@ -13,9 +13,9 @@ from python_calamine import CalamineWorkbook, CellError, SheetTypeEnum, SheetVis
 from givdist.errors import InputError, name_some, option
 from givdist.parsing.cells import read_cells, text_array
 from givdist.parsing.grammar import Kind, Marks
-from givdist.parsing.grid import BAND_CELLS, Band, Grid, as_text
 from givdist.parsing.header import HEAD_ROWS, find_header, head_size
 from givdist.parsing.options import TableOptions, suggest
+from givdist.parsing.raw import BAND_CELLS, Band, RawTable, as_text
 from givdist.parsing.sheet_xml import check_size, is_xlsx, ods_texts, xlsx_texts
 
 MAX_UNPACKED_BYTES = 2**30
@@ -28,7 +28,7 @@ _ABOUT_THE_TABLE = re.compile(
 )
 
 
-def open_workbook(name: str, content: bytes, options: TableOptions) -> Grid:
+def open_workbook(name: str, content: bytes, options: TableOptions) -> RawTable:
     archive = zipfile.ZipFile(io.BytesIO(content)) if content.startswith(b"PK") else None
     unpacked = sum(entry.file_size for entry in archive.infolist()) if archive else len(content)
     if unpacked > MAX_UNPACKED_BYTES:
@@ -49,7 +49,7 @@ def open_workbook(name: str, content: bytes, options: TableOptions) -> Grid:
             frame = pd.DataFrame(rows[start : start + height], dtype=object)
             yield Band.of_frame(frame, start + 1 + np.arange(len(frame)))
 
-    return Grid(name, header, read, header_row=header_row, head=head)
+    return RawTable(name, header, read, header_row=header_row, head=head)
 
 
 def _choose_sheet(

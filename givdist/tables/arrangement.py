@@ -12,7 +12,7 @@ import xarray as xr
 
 from givdist.data.matrix import DIMS, label_index
 from givdist.data.units import UNIT, units_of
-from givdist.parsing.grid import BAND_CELLS, as_text
+from givdist.parsing.raw import BAND_CELLS, as_text
 
 # The variables of a completion, in the order that a table shows them.
 VARIABLES = ("value", "lower", "upper", "std", "mean")

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from givdist.parsing.cells import TEXT, text_array
-from givdist.parsing.grid import as_text
+from givdist.parsing.raw import as_text
 from givdist.runtime.executor import local_executor
 from givdist.tables.arrangement import Arrangement
 

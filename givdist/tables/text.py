@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from givdist.parsing.grid import as_text
+from givdist.parsing.raw import as_text
 
 
 def significant(number: float, digits: int = 3) -> str:

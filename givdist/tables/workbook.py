@@ -11,7 +11,7 @@ import pyarrow as pa
 import xlsxwriter
 from xlsxwriter.exceptions import FileCreateError
 
-from givdist.parsing.grid import as_text
+from givdist.parsing.raw import as_text
 from givdist.tables.arrangement import STATISTICS_NEED_DRAWS, Arrangement
 
 # Text that is a number written the one way a spreadsheet would show it again: not 007 or 1e3.

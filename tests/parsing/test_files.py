@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 
 from givdist import InputError, read_table
 from givdist.inputs import as_matrix
-from givdist.parsing.table import is_table
+from givdist.parsing.sources import is_table
 from tests.parsing.bounds import GAP, above, below, cells
 
 CLEAN = "site,place,Pb,Zn\n007,Åre,4.2,<0.5\nNA,Ulm,,18-29\n1e3,Pau,>60,-3\n"

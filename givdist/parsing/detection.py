@@ -1,4 +1,4 @@
-"""What the first pass learns of each column that may be data."""
+"""Telling columns of data from columns of labels, by what their cells show in the first pass."""
 
 import re
 
@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 
 from givdist.parsing.cells import Cells
 from givdist.parsing.grammar import Kind
-from givdist.parsing.grid import Band
-from givdist.parsing.layout import Layout
+from givdist.parsing.raw import Band
+from givdist.parsing.roles import Roles
 
 # A column with some numbers is still one of names if it has this many different words, and this
 # many words for each number. Short of that, its words are errors.
@@ -38,11 +38,11 @@ def names_dates(name: object) -> bool:
     return isinstance(name, str) and _DATE_HEADER.fullmatch(words_of(name)) is not None
 
 
-class Tally:
-    """What the cells of each of a layout's `values` have shown so far."""
+class DataDetector:
+    """What the cells of each of `roles.values` have shown so far."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._layout, width = layout, len(layout.values)
+    def __init__(self, roles: Roles) -> None:
+        self._roles, width = roles, len(roles.values)
         self.numbers, self.words, self.readings, self.doses = np.zeros((4, width), np.int64)
         self.clues = np.zeros(width, np.uint8)
         self.has_units, self.has_sigma = np.zeros((2, width), bool)
@@ -50,7 +50,7 @@ class Tally:
         self._could_be_codes = np.ones(width, bool)
         self._padded = np.zeros(width, bool)
         self._first: Band | None = None
-        names = [] if layout.chosen else [layout.names[column] for column in layout.values]
+        names = [] if roles.chosen else [roles.names[column] for column in roles.values]
         self._dates = [at for at, name in enumerate(names) if names_dates(name)]
 
     def add(self, band: Band, cells: Cells) -> None:
@@ -67,7 +67,7 @@ class Tally:
         if cells.sigma is not None:
             self.has_sigma |= ~np.isnan(cells.sigma).all(axis=1)
         self._dates = [at for at in self._dates if _could_be_dates(cells[at])]
-        if not self._layout.chosen:
+        if not self._roles.chosen:
             self._add_words(band, cells)
 
     def _add_words(self, band: Band, cells: Cells) -> None:
@@ -78,14 +78,14 @@ class Tally:
         for at in np.flatnonzero(words.any(axis=1)).tolist():
             seen = self._distinct.setdefault(at, set())
             if self._could_be_codes[at]:
-                column = [self._layout.values[at]]
+                column = [self._roles.values[at]]
                 texts = band.texts_of(column)
                 codes = pc.match_substring_regex(texts.filter(words[at]), _CODE)
                 self._could_be_codes[at] = pc.all(codes).as_py()
                 # The low numbers, which have the zeros, may be far above the first word.
                 self._padded[at] |= _is_padded(texts) or _is_padded(self._first.texts_of(column))
             if len(seen) < LABEL_VARIETY:
-                distinct = band.texts_of([self._layout.values[at]]).filter(words[at]).unique()
+                distinct = band.texts_of([self._roles.values[at]]).filter(words[at]).unique()
                 seen.update(distinct[:LABEL_VARIETY].to_pylist())
 
     def holds_data(self) -> np.ndarray:
@@ -97,9 +97,8 @@ class Tally:
         names |= (self.words > 0) & (self.doses == self.numbers)
         # One letter among padded numbers, such as M for missing, may be a remark on a reading.
         coded = varied.copy()
-        coded[[at for at, seen in self._distinct.items() if re.search("[0-9]", "".join(seen))]] = (
-            True
-        )
+        for at, seen in self._distinct.items():
+            coded[at] |= re.search("[0-9]", "".join(seen)) is not None
         coded &= self._could_be_codes & self._padded
         # ND is a state as well as a non-detect, so a few of those do not make a column data.
         mostly_read = self.readings - self.doses >= self.words

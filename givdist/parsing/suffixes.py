@@ -12,22 +12,22 @@ _MONEY_MULTIPLES = _MULTIPLES | {"m": 1e6, "mn": 1e6, "b": 1e9, "bn": 1e9}
 _LETTER_UNITS = "gmdhylL%‰°"
 
 
-class Tail(NamedTuple):
+class Suffix(NamedTuple):
     multiple: float = 1.0
     unit: str = ""
     qualified: bool = False
     undetected: bool = False
 
 
-def read_tail(text: str, spaced: bool, money: bool, interval: bool) -> Tail | None:
+def read_suffix(text: str, spaced: bool, money: bool, interval: bool) -> Suffix | None:
     """None if the text is none of those. `spaced` is whether it stands apart from its number."""
     if not text:
-        return Tail()
+        return Suffix()
     word = fold(text).rstrip("€£$")
     # With no currency, 5K may be a race, and 5 K a temperature or a qualifier.
     unclear = not money and word == "k" and (spaced or (text == "K" and not interval))
     if word in (_MONEY_MULTIPLES if money else _MULTIPLES) and not unclear:
-        return Tail(_MONEY_MULTIPLES[word])
+        return Suffix(_MONEY_MULTIPLES[word])
     words = text.split()
     for qualifier, rest in (
         (words[-1], text.removesuffix(words[-1])),
@@ -38,8 +38,8 @@ def read_tail(text: str, spaced: bool, money: bool, interval: bool) -> Tail | No
         apart = spaced or qualifier != text or qualifier[0] in "(["
         undetected = apart and NONDETECT.fullmatch(code) is not None
         if (undetected or LETTERS.fullmatch(code)) and (not unit or _is_unit(unit, True)):
-            return Tail(1.0, unit, True, undetected or "u" in code)
-    return Tail(unit=text) if _is_unit(text, spaced or interval) else None
+            return Suffix(1.0, unit, True, undetected or "u" in code)
+    return Suffix(unit=text) if _is_unit(text, spaced or interval) else None
 
 
 def _is_unit(text: str, apart: bool) -> bool:

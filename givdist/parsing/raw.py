@@ -104,7 +104,7 @@ class Band:
 
 
 @dataclass
-class Grid:
+class RawTable:
     """A source's header and rows. `read` can be called again for another pass."""
 
     name: str

@@ -1,26 +1,26 @@
-"""Which column of a grid plays which part."""
+"""Which column of a raw table plays which part."""
 
 import re
 from dataclasses import dataclass, field
 from typing import Any
 
 from givdist.errors import InputError, option
-from givdist.parsing.grid import Grid
 from givdist.parsing.options import TableOptions, as_list, long_form, suggest
+from givdist.parsing.raw import RawTable
 
 
 class Names:
     """A header's names, made distinct, and the lookup of what a user typed."""
 
-    def __init__(self, grid: Grid) -> None:
-        self.source = grid.name
+    def __init__(self, raw: RawTable) -> None:
+        self.source = raw.name
         self.names: list[Any] = []
-        self._written = grid.header
+        self._written = raw.header
         self._positions: dict[Any, int] = {}
         self._loose: dict[str, list[int]] = {}
         repeats: dict[Any, int] = {}
-        for position, written in enumerate(grid.header):
-            name = written.strip() if grid.padded else written
+        for position, written in enumerate(raw.header):
+            name = written.strip() if raw.padded else written
             name = base = f"column {position + 1}" if name == "" else name
             while name in self._positions:
                 repeats[base] = repeats.get(base, 1) + 1
@@ -43,6 +43,15 @@ class Names:
                 + suggest(name, self.names)
             )
         return position
+
+    def like(self, template: str) -> dict[str, int]:
+        """The columns that fit a name such as `{}_min`, by the text that stands for the braces."""
+        pattern = re.compile("(.+)".join(map(re.escape, template.split("{}", 1))), re.I | re.S)
+        return {
+            match[1]: position
+            for position, name in enumerate(self.names)
+            if (match := pattern.fullmatch(str(name)))
+        }
 
     def repeats(self, name: Any) -> list[int]:
         """Every column that is headed `name`, as a `Q` after each analyte is."""
@@ -80,11 +89,11 @@ class Names:
 
 
 @dataclass
-class Layout:
-    """Positions in the grid. The mappings go from a value column to its companion."""
+class Roles:
+    """Positions in the raw table. The mappings go from a value column to its companion."""
 
     names: list[Any]
-    # The columns that together name a row of the grid: the index, or a record's row.
+    # The columns that together name a row of the raw table: the index, or a record's row.
     row_keys: list[int]
     column_keys: list[int]
     values: list[int] = field(default_factory=list)
@@ -112,62 +121,62 @@ class Layout:
         return [position for position in range(len(self.names)) if position not in used]
 
 
-def plan_layout(grid: Grid, options: TableOptions) -> Layout:
-    names = Names(grid)
-    layout = Layout(
-        list(names.names), _row_keys(grid, names, options), names.select(options.column, "column")
+def assign_roles(raw: RawTable, options: TableOptions) -> Roles:
+    names = Names(raw)
+    roles = Roles(
+        list(names.names), _row_keys(raw, names, options), names.select(options.column, "column")
     )
-    layout.labels = names.select(options.labels, "labels")
+    roles.labels = names.select(options.labels, "labels")
     if options.lower is not None:
         for stem, position in _matches(names, options.lower, "lower").items():
-            layout.uppers[position] = names.find(str(options.upper).replace("{}", stem), "upper")
-            layout.names[position] = stem or layout.names[position]
+            roles.uppers[position] = names.find(str(options.upper).replace("{}", stem), "upper")
+            roles.names[position] = stem or roles.names[position]
     if options.is_long:
         keyword = "value" if options.lower is None else "lower"
         values = [names.find(getattr(options, keyword), keyword)]
-        if not (layout.row_keys and layout.column_keys) or (
-            len({*layout.keys, *values}) <= len(layout.keys)
+        if not (roles.row_keys and roles.column_keys) or (
+            len({*roles.keys, *values}) <= len(roles.keys)
         ):
             raise InputError(f"{long_form()} must name three different columns.")
     elif options.columns is not None:
-        stems = {layout.names[position]: names.names[position] for position in layout.uppers}
+        stems = {roles.names[position]: names.names[position] for position in roles.uppers}
         given = [stems.get(name, name) for name in as_list(options.columns)]
         values = names.select(given, "columns")
     else:
-        values, layout.chosen = list(range(len(layout.names))), False
+        values, roles.chosen = list(range(len(roles.names))), False
 
     def companions(template: Any, keyword: str) -> dict[int, int]:
-        return {} if template is None else _companions(names, layout, values, template, keyword)
+        return {} if template is None else _companions(names, roles, values, template, keyword)
 
-    layout.signs = [companions(template, "sign") for template in as_list(options.sign)]
-    layout.limits = companions(options.limit_column, "limit_column")
-    layout.units = companions(options.unit, "unit")
-    layout.limit_units = companions(options.limit_unit, "limit_unit")
+    roles.signs = [companions(template, "sign") for template in as_list(options.sign)]
+    roles.limits = companions(options.limit_column, "limit_column")
+    roles.units = companions(options.unit, "unit")
+    roles.limit_units = companions(options.limit_unit, "limit_unit")
     paired = options.uncertainty
     if isinstance(paired, str) and ("{}" in paired or names.get(paired) is not None):
-        layout.sigmas = companions(paired, "uncertainty")
-    taken = {*layout.keys, *layout.labels}
-    for pairs in (*layout.joined(), layout.limits):
+        roles.sigmas = companions(paired, "uncertainty")
+    taken = {*roles.keys, *roles.labels}
+    for pairs in (*roles.joined(), roles.limits):
         taken.update(pairs.values())
-    layout.values = [position for position in values if position not in taken]
-    if not layout.values:
+    roles.values = [position for position in values if position not in taken]
+    if not roles.values:
         raise InputError(
-            f"{grid.name} has no column left for data. Check {option('index')} and "
+            f"{raw.name} has no column left for data. Check {option('index')} and "
             f"{option('columns')}."
         )
-    return layout
+    return roles
 
 
-def _row_keys(grid: Grid, names: Names, options: TableOptions) -> list[int]:
+def _row_keys(raw: RawTable, names: Names, options: TableOptions) -> list[int]:
     if options.is_long:
         return names.select(options.row, "row")
     if options.index is not None:
         return names.select(options.index, "index")
-    if grid.index_columns or grid.frame_index is not None:
-        return list(range(grid.index_columns))
+    if raw.index_columns or raw.frame_index is not None:
+        return list(range(raw.index_columns))
     # R and pandas write row names under a blank corner. An empty margin is no such column.
-    for position, written in enumerate(grid.header):
-        below = (row[position] for row in grid.head[grid.header_row :] if position < len(row))
+    for position, written in enumerate(raw.header):
+        below = (row[position] for row in raw.head[raw.header_row :] if position < len(row))
         if written.strip():
             return [position] if options.transpose else []
         if any(cell.strip() for cell in below):
@@ -176,16 +185,10 @@ def _row_keys(grid: Grid, names: Names, options: TableOptions) -> list[int]:
 
 
 def _matches(names: Names, template: Any, keyword: str) -> dict[str, int]:
-    """The columns that fit a name such as `{}_min`, by the text that stands for the braces."""
+    """`Names.like`, but it refuses to find nothing. A name with no braces has an empty key."""
     if "{}" not in str(template):
         return {"": names.find(template, keyword)}
-    pattern = re.compile("(.+)".join(map(re.escape, template.split("{}", 1))), re.I | re.S)
-    found = {
-        match[1]: position
-        for position, name in enumerate(names.names)
-        if (match := pattern.fullmatch(str(name)))
-    }
-    if not found:
+    if not (found := names.like(template)):
         raise InputError(
             f"{names.source} has no column like {template!r}. Check {option(keyword)}."
         )
@@ -193,15 +196,15 @@ def _matches(names: Names, template: Any, keyword: str) -> dict[str, int]:
 
 
 def _companions(
-    names: Names, layout: Layout, values: list[int], template: Any, keyword: str
+    names: Names, roles: Roles, values: list[int], template: Any, keyword: str
 ) -> dict[int, int]:
     if len(repeated := names.repeats(template)) > 1:
         return {position - 1: position for position in repeated}
     found = _matches(names, template, keyword)
     if "" in found:
         return dict.fromkeys(values, found[""])
-    stems = {loosely(layout.names[position]): position for position in layout.uppers}
-    stems |= {str(name): position for position, name in enumerate(layout.names)}
+    stems = {loosely(roles.names[position]): position for position in roles.uppers}
+    stems |= {str(name): position for position, name in enumerate(roles.names)}
     return {
         stems[stem] if stem in stems else names.find(stem, keyword): position
         for stem, position in found.items()
