@@ -24,9 +24,9 @@ from .nmf.estimator import select_rank as select_rank
 from .parsing.table import read_table as read_table
 from .report.page import write_report as write_report
 from .report.tables import export_factors as export_factors
+from .report.tables import write_frame as write_frame
 from .runtime.writing import write_store as write_store
 from .store.matrix import open_store as open_store
 from .tables.writing import write_draws as write_draws
-from .tables.writing import write_frame as write_frame
 from .tables.writing import write_table as write_table
 from .version import __version__ as __version__

@@ -71,10 +71,11 @@ def _bootstrap(settings: dict[str, Any], model: Any, data: Any) -> tuple[Any, li
     matched = pd.DataFrame(
         {"matched": result.matched.map("{:.0%}".format).to_numpy()}, sources.names
     )
+    rest = len(shares) - len(ranges)
     lines = [
         f"Each {sources.noun}'s share of each column in %, with its {result.level:.0%} range:",
         as_lines(ranges.rename_axis(index=None, columns=None)),
-        f"{len(shares) - len(ranges):,} more columns are left out." * (len(shares) > len(ranges)),
+        f"{rest:,} more columns are left out." if rest else "",
         f"\n{as_lines(matched)}\n\n{sources.stability()}",
     ]
     parts = {"share": shares, "lower": result.lower, "upper": result.upper}

@@ -47,4 +47,4 @@ def complete(
 def _complete(model: str, source: str, table: dict[str, Any], filling: Filling) -> str:
     loaded = load(model, source, table)
     filling.check(loaded.data)
-    return loaded.told(filling.write(*loaded))
+    return loaded.output(filling.write(*loaded))

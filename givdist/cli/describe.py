@@ -82,7 +82,7 @@ def _describe(
         f"The lines marked {'*' if prints else 'in rests_on_model'} rest almost wholly on the "
         f"model. They are of {name_some(marked)}."
     )
-    return summary, [_printed(summary) if prints else "", caution * bool(len(marked))]
+    return summary, [_printed(summary) if prints else "", caution if len(marked) else ""]
 
 
 def _printed(summary: Any) -> str:
@@ -99,5 +99,5 @@ def _printed(summary: Any) -> str:
         rests_on_model=shown["rests_on_model"].map({True: "*", False: ""}),
     )
     rest = len(summary) - len(shown)
-    more = f"\n{rest:,} more lines are left out. Write them all with -o." * bool(rest)
+    more = f"\n{rest:,} more lines are left out. Write them all with -o." if rest else ""
     return as_lines(shown.rename(columns={"rests_on_model": ""})) + more

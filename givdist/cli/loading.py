@@ -12,7 +12,7 @@ class Loaded(NamedTuple):
     model: Any
     data: Any
 
-    def told(self, *lines: str) -> str:
+    def output(self, *lines: str) -> str:
         """The command's output, after a line on any flags that the model supplied."""
         recalled = "" if self.data is None else self.data.encoding.get("recalled", "")
         return "\n".join(line for line in (recalled, *lines) if line)
@@ -57,8 +57,8 @@ def _analyse(
     output: str | None,
     overwrite: bool,
 ) -> str:
+    from givdist.report.tables import write_frame
     from givdist.store.overlap import check_overlap
-    from givdist.tables.writing import write_frame
 
     loaded = load(model, source, table)
     # The model may have named a further file, such as the uncertainties.
@@ -66,4 +66,4 @@ def _analyse(
     results, lines = analysis(*loaded)
     if output:
         write_frame(results, output, overwrite)
-    return loaded.told(*lines, f"Wrote {output}" * bool(output))
+    return loaded.output(*lines, f"Wrote {output}" if output else "")

@@ -73,4 +73,4 @@ def _report(
 
     loaded = load(model, source, table)
     write_report(loaded.model, output, loaded.data, overwrite, **parts)
-    return loaded.told(f"Wrote {output}")
+    return loaded.output(f"Wrote {output}")

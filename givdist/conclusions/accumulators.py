@@ -13,7 +13,7 @@ MERGED_AT_ONCE = 2**18
 
 
 @dataclass(frozen=True)
-class Moments:
+class CentralMoments:
     """The mean, and the sums of the second, third and fourth powers of departures from it."""
 
     count: int

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from scipy import special
 
-from givdist.conclusions.accumulators import Digest, Moments
+from givdist.conclusions.accumulators import CentralMoments, Digest
 from givdist.conclusions.groups import Groups
 from givdist.conclusions.pooling import Pooled
 from givdist.conclusions.reduction import reduce_draws
@@ -92,8 +92,8 @@ def rests_on_model(measured: np.ndarray, missing_information: np.ndarray) -> np.
 class _Summary:
     """Of one group's rows. The arrays run over the columns, or over the draws and the columns."""
 
-    moments: Moments
-    log_moments: Moments
+    moments: CentralMoments
+    log_moments: CentralMoments
     digest: Digest
     over: np.ndarray
     most_points: int
@@ -102,13 +102,15 @@ class _Summary:
     def of(cls, series: np.ndarray, thresholds: np.ndarray, most: int) -> Self:
         logs = np.log(np.where(series > 0, series, np.nan))
         over = (series > thresholds[:, None]).sum(1)
-        return cls(Moments.of(series), Moments.of(logs), Digest.of(series, most), over, most)
+        return cls(
+            CentralMoments.of(series), CentralMoments.of(logs), Digest.of(series, most), over, most
+        )
 
     @classmethod
     def stacked(cls, parts: list[Self]) -> Self:
         return cls(
-            Moments.stacked([part.moments for part in parts]),
-            Moments.stacked([part.log_moments for part in parts]),
+            CentralMoments.stacked([part.moments for part in parts]),
+            CentralMoments.stacked([part.log_moments for part in parts]),
             Digest.stacked([part.digest for part in parts]),
             np.stack([part.over for part in parts]),
             parts[0].most_points,
@@ -119,8 +121,8 @@ class _Summary:
         if len(parts) == 1:
             return parts[0]
         return cls(
-            Moments.merged([part.moments for part in parts]),
-            Moments.merged([part.log_moments for part in parts]),
+            CentralMoments.merged([part.moments for part in parts]),
+            CentralMoments.merged([part.log_moments for part in parts]),
             Digest.merged([part.digest for part in parts], parts[0].most_points),
             np.sum([part.over for part in parts], axis=0),
             parts[0].most_points,
@@ -170,12 +172,12 @@ def _intervals(level: float, summaries: dict[int, _Summary]) -> np.ndarray:
     return np.array(found)
 
 
-def _mean(moments: Moments, level: float) -> Interval:
+def _mean(moments: CentralMoments, level: float) -> Interval:
     pooled = Pooled.of(moments.mean, moments.variance / moments.count, level, moments.count - 1)
     return Interval(pooled.estimate, pooled.lower, pooled.upper, pooled.missing_information)
 
 
-def _std(moments: Moments, level: float) -> Interval:
+def _std(moments: CentralMoments, level: float) -> Interval:
     """The interval is symmetric in the logarithm, and its width follows the kurtosis."""
     n, variance = moments.count, moments.variance
     kurtosis = np.where(variance > 0, n * moments.fourths / moments.squares**2, 1)

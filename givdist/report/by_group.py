@@ -64,14 +64,14 @@ def conclusions_section(model: Any, data: xr.Dataset, by: Any, over: Any, seed: 
         "In brackets are 90% intervals, which allow both for sampling and for the cells that were "
         "not measured. They take the rows as independent. A figure marked * rests almost wholly on "
         "the model."
-    ) + f" These are the first {MOST_COLUMNS} columns." * (len(names) > MOST_COLUMNS)
+    )
+    if len(names) > MOST_COLUMNS:
+        text += f" These are the first {MOST_COLUMNS} columns."
     keys = ""
     if grouped is not None:
-        keys, count = (
-            listed(list(map(short, grouped.index.names[:-2]))),
-            len(grouped) // len(overall),
-        )
-        text += f" The {MOST_GROUPS} largest of {count:,} groups are shown." * (count > MOST_GROUPS)
+        keys = listed(list(map(short, grouped.index.names[:-2])))
+        if (count := len(grouped) // len(overall)) > MOST_GROUPS:
+            text += f" The {MOST_GROUPS} largest of {count:,} groups are shown."
     lines = [{"Column": column.title} | _line(column.overall) for column in columns]
     blocks = [
         Paragraph(text),
@@ -96,7 +96,7 @@ def _by_column(
             "for its intervals and gaps."
         )
         beside = " Beside it is each group's figure and interval. A hollow dot rests on the model."
-        blocks.append(Paragraph(text + beside * bool(keys)))
+        blocks.append(Paragraph(text + beside if keys else text))
     for column in pictured:
         detail = f"{column.overall['measured'].iloc[0]:.1%} measured"
         if column.threshold is not None:
@@ -107,7 +107,7 @@ def _by_column(
         blocks += [Heading(column.title, detail), picture, *_group_table(column, keys)]
     shown = {column.position for column in pictured}
     others = [t for c in columns if c.position not in shown for t in _group_table(c, keys)]
-    return blocks + [Heading("The other columns")] * bool(pictured and others) + others
+    return blocks + ([Heading("The other columns")] if pictured and others else []) + others
 
 
 def _group_table(column: _Column, keys: str) -> list[Table]:
@@ -116,9 +116,8 @@ def _group_table(column: _Column, keys: str) -> list[Table]:
         for group, own in column.groups.items()
     ]
     title = f"{column.title} by {keys}"
-    return [Table(f"groups-{column.position}", lines, title, len(lines) <= FEW_GROUPS)] * bool(
-        lines
-    )
+    table = Table(f"groups-{column.position}", lines, title, is_open=len(lines) <= FEW_GROUPS)
+    return [table] if lines else []
 
 
 def _groups_of(grouped: pd.DataFrame, column: Any) -> dict[str, pd.DataFrame]:
@@ -150,8 +149,10 @@ def _figure(lines: pd.DataFrame, statistic: str) -> str:
             significant, digits=digits_for(line["estimate"], line["upper"] - line["lower"])
         )
     )
-    interval = f" ({show(line['lower'])} to {show(line['upper'])})" * bool(pd.notna(line["lower"]))
-    return f"{show(line['estimate'])}{interval}{' *' * bool(line['rests_on_model'])}"
+    interval = (
+        f" ({show(line['lower'])} to {show(line['upper'])})" if pd.notna(line["lower"]) else ""
+    )
+    return show(line["estimate"]) + interval + (" *" if line["rests_on_model"] else "")
 
 
 def _draw(column: _Column, drawn: np.ndarray, measured: np.ndarray, ax: Axes) -> None:
@@ -160,7 +161,7 @@ def _draw(column: _Column, drawn: np.ndarray, measured: np.ndarray, ax: Axes) ->
         ax.remove()
         ax = figure.add_subplot(grid[0])
         _draw_groups(column.groups, column.threshold, figure.add_subplot(grid[1]))
-    ax = drawing.prepared(ax, WIDE)
+    ax = drawing.styled_axes(ax, WIDE)
     # The few values further out join the end bars.
     low, high = np.quantile(drawn, [0.002, 0.999])
     is_log = 0 < 20 * low < high
@@ -182,7 +183,7 @@ def _draw_groups(groups: dict[str, pd.DataFrame], threshold: float | None, ax: A
     statistic = "mean" if threshold is None else "share_over"
     lines = pd.DataFrame({group: own.loc[statistic] for group, own in groups.items()}).T
     lines = lines.infer_objects().sort_values("estimate", ascending=False, kind="stable")
-    ax, places = drawing.prepared(ax, WIDE), np.arange(len(lines))
+    ax, places = drawing.styled_axes(ax, WIDE), np.arange(len(lines))
     ax.vlines(places, lines["lower"], lines["upper"], EXACT, linewidth=1)
     fills = ["white" if marked else EXACT for marked in lines["rests_on_model"]]
     ax.scatter(places, lines["estimate"], 16, fills, edgecolors=EXACT, linewidths=0.9, zorder=3)

@@ -13,7 +13,7 @@ from givdist.data.block import Block
 from givdist.data.matrix import naming_cells, shape_of
 from givdist.inputs import as_matrix
 from givdist.report import drawing
-from givdist.report.sample import says_something
+from givdist.report.sample import is_informative
 from givdist.runtime.executor import current_executor
 from givdist.runtime.grid import Grid
 from givdist.runtime.plan import cut
@@ -29,7 +29,7 @@ def cell_map(data: Any, *, ax: Axes | None = None) -> Axes:
     """
     data = as_matrix(data)
     (height, width), (shares, totals) = shape_of(data), _tile_shares(data)
-    ax = drawing.prepared(ax, drawing.WIDE)
+    ax = drawing.styled_axes(ax, drawing.WIDE)
     fullest = shares.sum(-1).max()
     if faint := 0 < fullest < 0.5:
         # A very sparse matrix would be a blank.
@@ -81,5 +81,5 @@ def _count(edges: list[np.ndarray], block: Block) -> np.ndarray:
         band = block.band(rows).check()
         row, column = band.positions()
         places = 2 * (down[rows][row] * counts.shape[1] + across[column]) + (band.lo < band.hi)
-        counts += np.bincount(places[says_something(band)], None, counts.size).reshape(counts.shape)
+        counts += np.bincount(places[is_informative(band)], None, counts.size).reshape(counts.shape)
     return counts

@@ -4,6 +4,7 @@ import re
 from functools import partial
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from givdist.matching import locate
@@ -44,6 +45,8 @@ def outliers_section(model: Any, data: xr.Dataset) -> Section:
     if not hasattr(model, "outliers") or (found := model.outliers(data)).empty:
         return Section("Outliers")
     worst = found.head(MOST_OUTLIERS)
+    distinct = np.flatnonzero(~model.columns_.duplicated())
+    columns = distinct[locate(model.columns_[distinct], worst["column"])]
     lines = [
         {
             "Row": short(cell.row, 40),
@@ -51,17 +54,13 @@ def outliers_section(model: Any, data: xr.Dataset) -> Section:
             "Value": f"{cell.value:,.6g}",
             "Expected": significant(cell.expected),
         }
-        for cell, column in zip(
-            worst.itertuples(),
-            locate(model.columns_.drop_duplicates(), worst["column"]),
-            strict=True,
-        )
+        for cell, column in zip(worst.itertuples(), columns, strict=True)
     ]
     text = (
         f"The fit gave almost no weight to {counted(len(found), 'cell')}, far from what the rest "
         "of the row suggests. Such a cell may be a typing error or a real event, so check it "
         "against the records. A filled table keeps it as it is."
-    ) + f" These are the worst {len(worst)}." * (len(worst) < len(found))
+    ) + (f" These are the worst {len(worst)}." if len(worst) < len(found) else "")
     return Section("Outliers", [Paragraph(text), Table("outliers", lines)])
 
 

@@ -45,7 +45,7 @@ class ScaledCells:
         with np.errstate(divide="ignore"):
             return np.log(np.maximum(values, 0)) if self.log else values
 
-    def unbent(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    def on_fitted_scale(self, values: np.ndarray, cells: np.ndarray) -> np.ndarray:
         """Those cells' values on the fitted scale: the data's units, or their logarithms."""
         return values if self.knee is None else self.knee[self.column[cells]] * np.sinh(values)
 
@@ -114,7 +114,7 @@ class Comparison:
         """The sum of a column's fitted values over that of its exact cells, on the linear scale."""
         at = np.flatnonzero((self.cells.column == column) & self.cells.exact)
         fitted, measured = (
-            self.cells.unbent(x[at], at).sum() for x in (self.values, self.cells.lo)
+            self.cells.on_fitted_scale(x[at], at).sum() for x in (self.values, self.cells.lo)
         )
         return float(fitted / measured) if measured > 0 else None
 
@@ -132,7 +132,7 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class LeftOut:
+class LeaveOneOut:
     """How well cells were estimated when each in turn was taken for a gap."""
 
     comparison: Comparison
@@ -154,7 +154,7 @@ def compare(model: IntervalNMF, sample: Sample) -> Comparison:
     return Comparison(scaled, np.maximum(values, scaled.floor), scaled)
 
 
-def leave_cells_out(model: IntervalNMF, sample: Sample) -> LeftOut | None:
+def leave_cells_out(model: IntervalNMF, sample: Sample) -> LeaveOneOut | None:
     """None if there are too few cells to judge by."""
     cells = sample.cells.in_few_rows()
     if len(cells) < LEAST_JUDGED:
@@ -166,7 +166,7 @@ def leave_cells_out(model: IntervalNMF, sample: Sample) -> LeftOut | None:
     # An estimate that underflowed to 0 has no logarithm.
     value = np.nan_to_num(scaled.on_scale(value), neginf=-745.0)
     covered = ((lower <= cells.lo) & (cells.hi <= upper))[scaled.exact]
-    return LeftOut(Comparison(scaled, value, ScaledCells(model, sample.cells)), covered)
+    return LeaveOneOut(Comparison(scaled, value, ScaledCells(model, sample.cells)), covered)
 
 
 def scaled_residuals(model: IntervalNMF, sample: Sample) -> pd.DataFrame:

@@ -19,7 +19,7 @@ LONGEST_NAME = 20
 AS_TEXT: dict[str, Any] = {"parse_math": False, "usetex": False}
 
 
-def prepared(ax: Axes | None, size: tuple[float, float]) -> Axes:
+def styled_axes(ax: Axes | None, size: tuple[float, float]) -> Axes:
     """`ax` in the common style, or the axes of a new figure of that size."""
     if ax is None:
         from matplotlib import pyplot

@@ -16,7 +16,7 @@ from givdist.report.comparison import (
     LEAST_JUDGED,
     LEVEL,
     Comparison,
-    LeftOut,
+    LeaveOneOut,
     compare,
     leave_cells_out,
     scaled_residuals,
@@ -35,24 +35,25 @@ def factorisation_sections(
     comparison = compare(model, sample) if sample else None
     # For sources, the question is how stable they are. Estimates for gaps come later, if any.
     apportions = sources.noun == "source" and sample is not None
-    trial = None
+    left_out = None
     if sample and not (apportions and sample.is_complete):
-        trial = leave_cells_out(model, sample)
-    estimates = findings.on_estimates(model, sample, comparison, trial)
+        left_out = leave_cells_out(model, sample)
+    estimates = findings.on_estimates(model, sample, comparison, left_out)
     trust = [f"{sources.stability()} {findings.on_q(model)}".strip()]
-    trust += [findings.on_total(sources, comparison), *estimates * (not apportions)]
+    trust += [findings.on_total(sources, comparison), *([] if apportions else estimates)]
     lead = [Paragraph(findings.what_was_found(sources, comparison), "What was found.")]
     for at, text in enumerate(filter(None, trust)):
         lead.append(Paragraph(text, "" if at else "How far to trust it."))
     sections = [
-        Section("", [*lead, *_key_figures(sources, comparison, None if apportions else trial)]),
+        Section("", [*lead, *_key_figures(sources, comparison, None if apportions else left_out)]),
         conclusions,
         sources.section(),
         sources.stability_section(),
     ]
     if data is not None and sample and comparison:
-        fit = _fit(sources, sample, comparison, trial)
-        fit += map(Paragraph, estimates * (apportions and not sample.is_complete))
+        fit = _fit(sources, sample, comparison, left_out)
+        if apportions and not sample.is_complete:
+            fit += map(Paragraph, estimates)
         sections += [
             Section("The fit", fit),
             outliers_section(model, data),
@@ -62,7 +63,7 @@ def factorisation_sections(
 
 
 def _key_figures(
-    sources: Apportionment, comparison: Comparison | None, trial: LeftOut | None
+    sources: Apportionment, comparison: Comparison | None, left_out: LeaveOneOut | None
 ) -> list[Any]:
     model, shares = sources.model, {}
     figures = {f"{sources.noun.capitalize()}s": str(model.n_components_)}
@@ -76,16 +77,16 @@ def _key_figures(
             figures[f"Of the measured {sources.total_name}"] = f"{share:.0%}"
     elif comparison:
         shares["Explained in-sample"] = comparison.overall
-    if trial:
-        shares["Explained in cells left out"] = trial.comparison.overall
-        if len(trial.covered) >= LEAST_JUDGED:
-            shares[f"Held by the {LEVEL:.0%} ranges"] = trial.covered.mean()
+    if left_out:
+        shares["Explained in cells left out"] = left_out.comparison.overall
+        if len(left_out.covered) >= LEAST_JUDGED:
+            shares[f"Held by the {LEVEL:.0%} ranges"] = left_out.covered.mean()
     figures |= {name: percent(v) for name, v in shares.items() if v is not None}
-    return [KeyFigures(figures)] * (len(figures) > 1)
+    return [KeyFigures(figures)] if len(figures) > 1 else []
 
 
 def _fit(
-    sources: Apportionment, sample: Sample, comparison: Comparison, trial: LeftOut | None
+    sources: Apportionment, sample: Sample, comparison: Comparison, left_out: LeaveOneOut | None
 ) -> list[Any]:
     model, blocks = sources.model, list[Any]()
     if not sample.is_whole:
@@ -102,29 +103,33 @@ def _fit(
         draw = partial(source_plots.draw_residuals, model, residuals)
         blocks.append(Paragraph(findings.on_q(model)))
         blocks.append(Picture.of("residuals", draw, (WIDE[0], 3.5), "Scaled residuals", caption))
-    caption = "Some of the cells." + (
-        " An interval crosses the diagonal if the fitted value is inside it, and runs to the edge "
-        "if it is open."
-    ) * (not comparison.cells.exact.all())
+    caption = "Some of the cells."
+    if not comparison.cells.exact.all():
+        caption += (
+            " An interval crosses the diagonal if the fitted value is inside it, and runs to "
+            "the edge if it is open."
+        )
     draw = partial(fit_plots.draw_against_observed, comparison)
     pair = [Picture.of("observed", draw, HALF, "Fitted against observed", caption)]
     if sources.total is not None and comparison.cells.counts[sources.total]:
         pair.insert(0, _total(sources, sources.total, comparison))
-    if trial:
+    if left_out:
         # In the units of the plot beside it.
-        draw = partial(_draw_left_out, replace(trial.comparison, known=comparison.known))
+        draw = partial(_draw_left_out, replace(left_out.comparison, known=comparison.known))
         caption = (
             "Each was estimated as if it were a gap. This is the accuracy to expect for gaps that "
             "resemble the observed cells."
         )
         pair.append(Picture.of("hidden", draw, HALF, "The same for cells left out", caption))
-    in_logs = " of the logarithms" * comparison.cells.log
-    in_logs += ", on a scale that evens out the noise" * (comparison.cells.knee is not None)
-    caption = f"This is R²{in_logs}: 0% is no better than one number for the whole column." + (
-        " A value inside its cell's interval counts as no error. A column that one number fits, "
-        "such as one wholly under its limit, has no bar."
-    ) * (not comparison.cells.exact.all())
-    draw = partial(fit_plots.draw_by_column, model, comparison, trial)
+    in_logs = " of the logarithms" if comparison.cells.log else ""
+    in_logs += ", on a scale that evens out the noise" if comparison.cells.knee is not None else ""
+    caption = f"This is R²{in_logs}: 0% is no better than one number for the whole column."
+    if not comparison.cells.exact.all():
+        caption += (
+            " A value inside its cell's interval counts as no error. A column that one number "
+            "fits, such as one wholly under its limit, has no bar."
+        )
+    draw = partial(fit_plots.draw_by_column, model, comparison, left_out)
     by_column = Picture.of("columns", draw, (WIDE[0], 3.5), "Fit by column", caption)
     return [*blocks, SideBySide(pair), by_column]
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from givdist.nmf.estimator import IntervalNMF
-from givdist.report.comparison import LEAST_JUDGED, LEVEL, Comparison, LeftOut
+from givdist.report.comparison import LEAST_JUDGED, LEVEL, Comparison, LeaveOneOut
 from givdist.report.sample import Sample
 from givdist.report.sources import Apportionment
 from givdist.tables.text import counted, listed, percent, short
@@ -30,10 +30,13 @@ def verdict(explained: float) -> str:
 
 def what_was_found(sources: Apportionment, comparison: Comparison | None) -> str:
     model = sources.model
-    chosen = ", a number chosen by how well it predicts held-out cells" * has_rank_curve(model)
+    chosen = (
+        ", a number chosen by how well it predicts held-out cells" if has_rank_curve(model) else ""
+    )
+    scale = " on the log scale" if model.scale == "log" else ""
     sentences = [
         f"The model describes {counted(len(model.rows_), 'row')} and "
-        f"{counted(len(model.columns_), 'column')}{' on the log scale' * (model.scale == 'log')} "
+        f"{counted(len(model.columns_), 'column')}{scale} "
         f"with {counted(model.n_components_, sources.noun)}{chosen}.",
         sources.largest(),
     ]
@@ -49,18 +52,21 @@ def what_was_found(sources: Apportionment, comparison: Comparison | None) -> str
 
 
 def on_estimates(
-    model: IntervalNMF, sample: Sample | None, comparison: Comparison | None, trial: LeftOut | None
+    model: IntervalNMF,
+    sample: Sample | None,
+    comparison: Comparison | None,
+    left_out: LeaveOneOut | None,
 ) -> list[str]:
     if sample is None or comparison is None:
         return ["This report was made without the table, so it cannot say how well the model fits."]
-    overall = trial.comparison.overall if trial else None
-    if trial is None or overall is None:
+    overall = left_out.comparison.overall if left_out else None
+    if left_out is None or overall is None:
         return [
             "The table has too few cells, or too little variation, to test the model on cells "
             "left out. Treat its estimates as untested."
         ]
     test = (
-        f"As a test, each of {len(trial.comparison.values):,} observed cells was left out and "
+        f"As a test, each of {len(left_out.comparison.values):,} observed cells was left out and "
         f"estimated from the others. The estimates explained {percent(overall)} of their variation "
         "in a typical column."
     )
@@ -68,11 +74,12 @@ def on_estimates(
     cautions = [
         f"Most of the table is gaps ({percent(gaps)}), and the test speaks only for those that "
         "resemble the observed cells. Gaps far from any such cell will be estimated less well."
-        * bool(gaps > 0.5),
-        _weak_columns(model, trial.comparison),
-        INSIDE_INTERVALS * bool((sample.survey.observed > sample.survey.exact).any()),
+        if gaps > 0.5
+        else "",
+        _weak_columns(model, left_out.comparison),
+        INSIDE_INTERVALS if (sample.survey.observed > sample.survey.exact).any() else "",
     ]
-    paragraphs = (verdict(overall), test, _ranges(trial)), cautions
+    paragraphs = (verdict(overall), test, _ranges(left_out)), cautions
     return [text for each in paragraphs if (text := " ".join(filter(None, each)))]
 
 
@@ -114,15 +121,15 @@ def has_rank_curve(model: IntervalNMF) -> bool:
     return model.rank_scores_ is not None and not model.rank_scores_.empty
 
 
-def _ranges(trial: LeftOut) -> str:
-    if len(trial.covered) < LEAST_JUDGED:
-        inside = trial.comparison.cells.miss(trial.comparison.values) == 0
-        return f"{inside.mean():.0%} of the estimates fell inside their interval." * (
-            not len(trial.covered)
-        )
-    held = trial.covered.mean()
-    chance = 2 * np.sqrt(LEVEL * (1 - LEVEL) / len(trial.covered))
-    narrow = ", so read the ranges as too narrow" * bool(held < LEVEL - max(chance, 0.05))
+def _ranges(left_out: LeaveOneOut) -> str:
+    if not len(left_out.covered):
+        inside = left_out.comparison.cells.miss(left_out.comparison.values) == 0
+        return f"{inside.mean():.0%} of the estimates fell inside their interval."
+    if len(left_out.covered) < LEAST_JUDGED:
+        return ""
+    held = left_out.covered.mean()
+    chance = 2 * np.sqrt(LEVEL * (1 - LEVEL) / len(left_out.covered))
+    narrow = ", so read the ranges as too narrow" if held < LEVEL - max(chance, 0.05) else ""
     return f"The {LEVEL:.0%} ranges held {held:.0%} of the exact values{narrow}."
 
 

@@ -9,11 +9,11 @@ from matplotlib.ticker import LogLocator, NullFormatter
 from givdist.errors import InputError
 from givdist.nmf.estimator import IntervalNMF
 from givdist.report import drawing
-from givdist.report.comparison import Comparison, LeftOut, compare, leave_cells_out
-from givdist.report.drawing import EXACT, INK, INTERVAL, prepared
-from givdist.report.fitted import checked, column_title, find_column
+from givdist.report.comparison import Comparison, LeaveOneOut, compare, leave_cells_out
+from givdist.report.drawing import EXACT, INK, INTERVAL, styled_axes
+from givdist.report.fitted import check_factorisation, column_title, find_column
 from givdist.report.model_plots import scatter
-from givdist.report.sample import draw_sample, evenly
+from givdist.report.sample import draw_sample, spaced_sample
 
 MOST_POINTS, MOST_SEGMENTS = 3000, 600
 # A column's share explained means little on fewer cells than this.
@@ -28,8 +28,8 @@ def fitted_against_observed(
     An exact cell is a dot. An interval is a line, which crosses the diagonal if the fitted value
     is inside it, and runs to the edge if it is open. Columns in mixed units are standardised.
     """
-    at = None if column is None else find_column(checked(model), column)
-    comparison = compare(model, draw_sample(checked(model), model.read(data)))
+    at = None if column is None else find_column(check_factorisation(model), column)
+    comparison = compare(model, draw_sample(check_factorisation(model), model.read(data)))
     return (
         draw_against_observed(comparison, ax)
         if at is None
@@ -49,22 +49,23 @@ def draw_column(model: IntervalNMF, comparison: Comparison, column: int, ax: Axe
 def draw_against_observed(
     comparison: Comparison, ax: Axes | None, wanted: np.ndarray | None = None
 ) -> Axes:
-    cells, ax = comparison.cells, prepared(ax, drawing.HALF)
+    cells, ax = comparison.cells, styled_axes(ax, drawing.HALF)
     known = comparison.known
     standardise = wanted is None and known.mixed_units
     # Lines hide dots, so there are few unless they are most of the picture.
     segments = int(MOST_SEGMENTS * max(0.25, 1 - cells.exact.mean()))
     dots, lines = (
-        (at := np.flatnonzero(kind if wanted is None else kind & wanted))[evenly(len(at), most)]
-        for kind, most in ((cells.exact, MOST_POINTS), (~cells.exact, segments))
+        np.flatnonzero(kind if wanted is None else kind & wanted)
+        for kind in (cells.exact, ~cells.exact)
     )
-    lines = _without_far_hits(comparison, lines, standardise)
+    dots = dots[spaced_sample(len(dots), MOST_POINTS)]
+    lines = _without_far_hits(comparison, lines[spaced_sample(len(lines), segments)], standardise)
     shown = np.concatenate([dots, lines])
     table = np.array([each[shown] for each in (cells.lo, cells.hi, comparison.values)])
     if standardise:
         table = known.standardised(table, cells.column[shown])
     else:
-        table = cells.unbent(table, shown)
+        table = cells.on_fitted_scale(table, shown)
     finite = table[np.isfinite(table)]
     margin = 0.06 * (np.ptp(finite) or abs(finite[0]) or 1)
     ends = np.array([finite.min() - margin, finite.max() + margin])
@@ -113,20 +114,20 @@ def fit_by_column(
     It is R², with no error for a fitted value inside its cell's interval. The bars are in-sample.
     `hidden=True` adds the same for each cell as the model estimates it without that cell.
     """
-    sample = draw_sample(checked(model), model.read(data))
-    trial = leave_cells_out(model, sample) if hidden else None
-    return draw_by_column(model, compare(model, sample), trial, ax)
+    sample = draw_sample(check_factorisation(model), model.read(data))
+    left_out = leave_cells_out(model, sample) if hidden else None
+    return draw_by_column(model, compare(model, sample), left_out, ax)
 
 
 def draw_by_column(
-    model: IntervalNMF, comparison: Comparison, trial: LeftOut | None, ax: Axes | None
+    model: IntervalNMF, comparison: Comparison, left_out: LeaveOneOut | None, ax: Axes | None
 ) -> Axes:
-    ax, columns = prepared(ax, drawing.WIDE), np.flatnonzero(comparison.cells.counts)
+    ax, columns = styled_axes(ax, drawing.WIDE), np.flatnonzero(comparison.cells.counts)
     seen = comparison.explained[columns].clip(0)
     unseen = np.full(len(columns), np.nan)
-    if trial:
-        enough = trial.comparison.cells.counts[columns] >= LEAST_CELLS
-        unseen[enough] = trial.comparison.explained[columns][enough].clip(0)
+    if left_out:
+        enough = left_out.comparison.cells.counts[columns] >= LEAST_CELLS
+        unseen[enough] = left_out.comparison.explained[columns][enough].clip(0)
     judged, share = ~np.isnan(unseen), "Variation explained"
     if len(columns) > drawing.MOST_NAMED:
         _histogram(ax, seen[~np.isnan(seen)], color=EXACT, rwidth=0.9, label="In-sample")

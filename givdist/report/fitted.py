@@ -13,7 +13,7 @@ from givdist.tables.arrangement import with_unit
 from givdist.tables.text import short
 
 
-def checked(model: Any) -> IntervalNMF:
+def check_factorisation(model: Any) -> IntervalNMF:
     if not isinstance(model, IntervalNMF):
         raise InputError(
             "This is for a factorisation: an IntervalNMF, which `givdist fit` writes. "

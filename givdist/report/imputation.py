@@ -35,7 +35,7 @@ def imputer_sections(model: Any, data: xr.Dataset | None, conclusions: Section) 
     }
     figures |= {name: percent(share.median()) for name, share in shares.items() if len(share)}
     sections = [
-        Section("", lead + [KeyFigures(figures)] * bool(figures)),
+        Section("", lead + ([KeyFigures(figures)] if figures else [])),
         conclusions,
         Section("Column by column", _column_blocks(columns)),
     ]
@@ -107,7 +107,8 @@ def _trust(columns: pd.DataFrame) -> str:
         measured = columns["exact"] / (columns["exact"] + columns["estimated"])
         if len(thin := columns["name"][columns["learned"] & (1 - measured >= MOSTLY_BEYOND)]):
             sentences.append(f"A tenth or less was measured in {listed(list(thin))}.")
-        sentences.append(findings.INSIDE_INTERVALS * bool(columns["intervals"].any()))
+        if columns["intervals"].any():
+            sentences.append(findings.INSIDE_INTERVALS)
     sentences.append("Statistics need several draws of the table, and not its best estimates.")
     return " ".join(filter(None, sentences))
 
@@ -141,7 +142,7 @@ def _line(column: pd.Series) -> dict[str, str]:
 
 
 def _draw(columns: pd.DataFrame, ax: Axes) -> None:
-    ax, explained = drawing.prepared(ax, drawing.WIDE), columns["explained"].clip(0)
+    ax, explained = drawing.styled_axes(ax, drawing.WIDE), columns["explained"].clip(0)
     if len(columns) > drawing.MOST_NAMED:
         ax.hist(explained, 20, range=(0, 1), color=drawing.EXACT, rwidth=0.9)
         ax.set(xlabel="Variation explained", ylabel="Columns")

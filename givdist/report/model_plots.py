@@ -9,8 +9,8 @@ from givdist.errors import InputError
 from givdist.nmf.estimator import IntervalNMF
 from givdist.nmf.selection import RankSelection
 from givdist.report import drawing
-from givdist.report.drawing import EXACT, FAINT, HALF, INK, INTERVAL, prepared
-from givdist.report.fitted import checked
+from givdist.report.drawing import EXACT, FAINT, HALF, INK, INTERVAL, styled_axes
+from givdist.report.fitted import check_factorisation
 from givdist.report.profiles import Profiles, component_labels
 
 MOST_COMPONENTS = 12
@@ -28,11 +28,11 @@ def component_profiles(
     """
     if not isinstance(most, int) or most < 1:
         raise InputError(f"most must be a whole number of 1 or more, not {most!r}.")
-    profiles, count = Profiles.of(checked(model)), min(most, model.n_components_)
-    columns = profiles.telling_columns(slice(count), drawing.MOST_NAMED)
+    profiles, count = Profiles.of(check_factorisation(model)), min(most, model.n_components_)
+    columns = profiles.leading_columns(slice(count), drawing.MOST_NAMED)
     heights, log = profiles.heights[:count, columns], model.scale == "log"
     top = (heights.max() or 1.0) if log else 1.0
-    ax, places = prepared(ax, profiles_size(count)), np.arange(len(columns))
+    ax, places = styled_axes(ax, profiles_size(count)), np.arange(len(columns))
     drawing.name_bars(ax, model.columns_[columns])
     left_out = [
         f"{shown} of {there:,} {name}"
@@ -76,10 +76,10 @@ def row_scores(
 
     At rank 1 it is a histogram. Past 10,000 rows, it shows a sample.
     """
-    profiles, rank = Profiles.of(checked(model)), model.n_components_
+    profiles, rank = Profiles.of(check_factorisation(model)), model.n_components_
     if rank > 1 and (len(components) != 2 or not set(components) <= set(range(1, rank + 1))):
         raise InputError(f"components must be two numbers from 1 to {rank}, not {components!r}.")
-    ax = prepared(ax, HALF)
+    ax = styled_axes(ax, HALF)
     if len(profiles.rows) < len(model.rows_):
         title = f"{len(profiles.rows):,} of {len(model.rows_):,} rows"
         ax.set_title(title, loc="left", fontsize=9)
@@ -116,8 +116,8 @@ def scatter(ax: Axes, x: np.ndarray, y: np.ndarray, label: str | None = None) ->
 
 def convergence(model: IntervalNMF, *, ax: Axes | None = None) -> Axes:
     """How far the objective was above its lowest value, after each iteration."""
-    objective = checked(model).history_["objective"].to_numpy()
-    ax, marker = prepared(ax, HALF), "." if len(objective) < 60 else ""
+    objective = check_factorisation(model).history_["objective"].to_numpy()
+    ax, marker = styled_axes(ax, HALF), "." if len(objective) < 60 else ""
     excess = objective - objective.min()
     ax.plot(np.arange(1, len(objective) + 1), excess, color=EXACT, marker=marker, clip_on=False)
     ax.set_yscale("symlog", linthresh=1, linscale=0.5)
@@ -133,13 +133,13 @@ def rank_curve(source: IntervalNMF | RankSelection, *, ax: Axes | None = None) -
     if isinstance(source, RankSelection):
         scores, best = source.scores, source.best
     else:
-        scores, best = checked(source).rank_scores_, source.n_components_
+        scores, best = check_factorisation(source).rank_scores_, source.n_components_
     if scores is None or scores.empty:
         raise InputError(
             "No ranks were scored: the rank was given, or there were too few cells to hold any "
             'out. Fit with n_components="auto", or pass the result of givdist.select_rank.'
         )
-    ax = prepared(ax, HALF)
+    ax = styled_axes(ax, HALF)
     ax.errorbar(scores.index, scores["score"], scores["std_error"], color=EXACT, marker=".")
     chosen = f"Chosen: {best}"
     ax.plot(best, scores["score"][best], "o", ms=9, color=INTERVAL, mec=INK, zorder=3, label=chosen)

@@ -14,7 +14,7 @@ from givdist.nmf.estimator import IntervalNMF
 from givdist.report.blocks import Section
 from givdist.report.by_group import conclusions_section
 from givdist.report.factorisation import factorisation_sections
-from givdist.report.fitted import checked, find_column
+from givdist.report.fitted import check_factorisation, find_column
 from givdist.report.imputation import imputer_sections
 from givdist.report.sources import Apportionment
 from givdist.runtime.footprint import Footprint
@@ -71,7 +71,7 @@ def _render(
     seed: Any,
 ) -> str:
     if total is not None or bootstrap is not None:
-        checked(model)
+        check_factorisation(model)
     if total is not None:
         total = find_column(model, total)
         model.shares()  # refuses the log scale, on which components do not add up
@@ -83,13 +83,13 @@ def _render(
     if isinstance(model, IntervalNMF):
         sources = Apportionment(model, total, _bootstrapped(model, data, bootstrap, seed))
         sections = factorisation_sections(sources, data, conclusions)
-        title = "Factorisation" + f" of {source}" * bool(source)
+        title = "Factorisation" + (f" of {source}" if source else "")
         if sources.noun == "source":
-            title = "Sources" + f" of {sources.total_name}" * (total is not None)
-            title += f" in {source}" * bool(source)
+            title = "Sources" + (f" of {sources.total_name}" if total is not None else "")
+            title += f" in {source}" if source else ""
     else:
         sections = imputer_sections(model, data, conclusions)
-        title = "Imputation" + f" of {source}" * bool(source)
+        title = "Imputation" + (f" of {source}" if source else "")
     template = resources.files(__package__).joinpath("page.html").read_text("utf-8")
     environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
     return environment.from_string(template).render(

@@ -7,7 +7,7 @@ import numpy as np
 
 from givdist.nmf.estimator import IntervalNMF
 from givdist.report.fitted import learned_columns
-from givdist.report.sample import evenly
+from givdist.report.sample import spaced_sample
 from givdist.tables.text import short
 
 MOST_ROWS = 10_000
@@ -32,7 +32,7 @@ class Profiles:
 
     @classmethod
     def of(cls, model: IntervalNMF) -> Self:
-        rows, learned = evenly(len(model.rows_), MOST_ROWS), learned_columns(model)
+        rows, learned = spaced_sample(len(model.rows_), MOST_ROWS), learned_columns(model)
         scores = np.asarray(model.row_factors_[rows])
         if model.scale == "log":
             amounts = model.components_ * scores.std(0, dtype=np.float64)[:, None] * learned
@@ -46,7 +46,7 @@ class Profiles:
         order = np.argsort(-heights * (shares if model.scale == "log" else clarity), 1, "stable")
         return cls(heights, amounts, order[learned[order]].reshape(len(order), -1), rows, scores)
 
-    def telling_columns(self, components: slice, most: int) -> np.ndarray:
+    def leading_columns(self, components: slice, most: int) -> np.ndarray:
         """At most `most` columns in the table's order, taken from each component in turn."""
         in_turn = self.leading[components, :most].T.ravel()
         firsts = np.sort(np.unique(in_turn, return_index=True)[1])

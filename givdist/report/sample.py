@@ -117,11 +117,11 @@ def some_rows(data: xr.Dataset) -> SomeRows:
     return SomeRows(drawn, pd.DataFrame(exact, columns=columns), censored)
 
 
-def says_something(block: Block) -> np.ndarray:
+def is_informative(block: Block) -> np.ndarray:
     return block.mask & ((block.lo > -np.inf) | (block.hi < np.inf))
 
 
-def evenly(count: int, most: int) -> np.ndarray:
+def spaced_sample(count: int, most: int) -> np.ndarray:
     """At most `most` positions out of `count`, in order. They are the same on every call."""
     if count <= most:
         return np.arange(count)
@@ -145,5 +145,5 @@ def _observations(data: xr.Dataset) -> Observations:
 def _of_block(_: Any, block: Block) -> list[list[np.ndarray]]:
     row, column = block.positions()
     arrays = (row + block.origin[0], column + block.origin[1], block.lo, block.hi, block.sigma)
-    seen = says_something(block)
+    seen = is_informative(block)
     return [[array[seen] for array in arrays if array is not None]]

@@ -9,8 +9,8 @@ from matplotlib.ticker import LogLocator, NullLocator
 from givdist.errors import InputError
 from givdist.nmf.estimator import IntervalNMF
 from givdist.report import drawing
-from givdist.report.drawing import EXACT, INK, INTERVAL, MISSING, PALE, prepared
-from givdist.report.fitted import checked, column_title, find_column, learned_columns
+from givdist.report.drawing import EXACT, INK, INTERVAL, MISSING, PALE, styled_axes
+from givdist.report.fitted import check_factorisation, column_title, find_column, learned_columns
 from givdist.report.profiles import Profiles, component_labels
 from givdist.report.timeline import Timeline
 
@@ -28,15 +28,15 @@ def source_profile(
     with their ranges if `bootstrap` is the result of `givdist.bootstrap`. On the log scale, the
     bars are the factors by which one standard deviation of its score raises the columns.
     """
-    number = _number(checked(model), component)
+    number = _number(check_factorisation(model), component)
     return draw_profile(model, Profiles.of(model), number, bootstrap, ax)
 
 
 def draw_profile(
     model: IntervalNMF, profiles: Profiles, number: int, bootstrap: Any, ax: Axes | None
 ) -> Axes:
-    ax = prepared(ax, (drawing.WIDE[0], 3))
-    columns = profiles.telling_columns(slice(number, number + 1), MOST_IN_A_PROFILE)
+    ax = styled_axes(ax, (drawing.WIDE[0], 3))
+    columns = profiles.leading_columns(slice(number, number + 1), MOST_IN_A_PROFILE)
     places, amounts = np.arange(len(columns)), profiles.amounts[number, columns]
     units = {""} if model.units_ is None else set(model.units_.iloc[columns])
     mixed = len(units) > 1 and model.scale != "log"
@@ -56,8 +56,10 @@ def draw_profile(
     ax.yaxis.set(major_locator=LogLocator(numticks=7), minor_locator=NullLocator())
     ax.yaxis.set_major_formatter("{x:g}")
     unit = "" if mixed else drawing.short(units.pop())
-    ax.set_ylabel(f"Mean amount{f' ({unit})' * bool(unit)}", color=EXACT, **drawing.AS_TEXT)
-    beside = prepared(ax.twinx(), drawing.WIDE)
+    ax.set_ylabel(
+        f"Mean amount ({unit})" if unit else "Mean amount", color=EXACT, **drawing.AS_TEXT
+    )
+    beside = styled_axes(ax.twinx(), drawing.WIDE)
     shares = profiles.heights[number, columns]
     beside.plot(
         places, shares, "o", color=INTERVAL, ms=5, mec=INK, mew=0.4, clip_on=False, zorder=3
@@ -75,8 +77,8 @@ def source_shares(
     model: IntervalNMF, column: Any, bootstrap: Any = None, *, ax: Axes | None = None
 ) -> Axes:
     """Each component's share of one column, such as the total mass, with any bootstrap ranges."""
-    at, profiles = find_column(checked(model), column), Profiles.of(model)
-    shares, ax = model.shares().to_numpy()[at], prepared(ax, shares_size(model))
+    at, profiles = find_column(check_factorisation(model), column), Profiles.of(model)
+    shares, ax = model.shares().to_numpy()[at], styled_axes(ax, shares_size(model))
     places, tips = np.arange(len(shares)), shares
     ax.barh(places, shares, 0.7, color=PALE)
     if bootstrap is not None:
@@ -121,7 +123,7 @@ def source_series(
     model: IntervalNMF, component: Any, column: Any = None, *, ax: Axes | None = None
 ) -> Axes:
     """One component over time, for rows that are dates: its score, or what it adds to `column`."""
-    number, profiles = _number(checked(model), component), Profiles.of(model)
+    number, profiles = _number(check_factorisation(model), component), Profiles.of(model)
     timeline = Timeline.of(model.rows_[profiles.rows])
     if timeline is None:
         raise InputError("The rows are not named by dates. Read the table with its dates as index.")
@@ -137,7 +139,7 @@ def draw_series(
     total: int | None,
     ax: Axes | None,
 ) -> Axes:
-    ax, values = prepared(ax, (drawing.WIDE[0], 1.8)), profiles.scores[:, number]
+    ax, values = styled_axes(ax, (drawing.WIDE[0], 1.8)), profiles.scores[:, number]
     title = "Score"
     if total is not None and model.components_[number, total] > 0 and model.scale != "log":
         values, title = values * model.components_[number, total], column_title(model, total, 16)
@@ -149,7 +151,7 @@ def draw_series(
 
 def draw_residuals(model: IntervalNMF, residuals: Any, ax: Axes | None) -> Axes:
     """For each column, a box over the middle half of its scaled residuals, and a line over 98%."""
-    ax = prepared(ax, drawing.WIDE)
+    ax = styled_axes(ax, drawing.WIDE)
     spread = residuals.quantile([0.01, 0.25, 0.5, 0.75, 0.99]).dropna(axis=1).T
     if len(spread) > drawing.MOST_NAMED:
         spread = spread.loc[(spread[0.99] - spread[0.01]).nlargest(drawing.MOST_NAMED).index]

@@ -100,7 +100,7 @@ class Apportionment:
         blocks: list[Any] = []
         if (starts := self.model.starts_) is not None and len(starts) > 1:
             best = int(starts["reached_best"].sum())
-            doubt = " A better fit may exist, which more starts would find." * (best == 1)
+            doubt = " A better fit may exist, which more starts would find." if best == 1 else ""
             blocks.append(Paragraph(f"{best} of {len(starts)} starts reached the best fit.{doubt}"))
         if self.bootstrap is not None:
             size = self.bootstrap.block
@@ -178,8 +178,8 @@ class Apportionment:
         if timeline:
             what = "its score" if self.total is None else f"what it adds to {self.total_name}"
             text += f" Under the profile is {what}, over time"
-            sampled = len(self.profiles.rows) < len(self.model.rows_)
-            text += f", in a sample of {len(self.profiles.rows):,} rows" * sampled
+            if len(self.profiles.rows) < len(self.model.rows_):
+                text += f", in a sample of {len(self.profiles.rows):,} rows"
             text += "; grey bands stand for long pauses." if len(timeline.starts) > 1 else "."
         if self.noun == "component":
             text += " Other sets of components may fit as well, so do not read them as causes."
@@ -210,6 +210,6 @@ class Apportionment:
     @cached_property
     def _profile_height(self) -> float:
         """In inches, with room for the names if they must stand upright."""
-        shown = self.profiles.telling_columns(slice(None), MOST_IN_A_PROFILE)
+        shown = self.profiles.leading_columns(slice(None), MOST_IN_A_PROFILE)
         longest = max(len(column_title(self.model, at, LONGEST_NAME)) for at in shown)
         return 1.9 + 0.055 * longest * (len(shown) * (longest + 1) > 110)

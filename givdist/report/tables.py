@@ -1,4 +1,4 @@
-"""A factorisation's results as labelled tables."""
+"""Results as labelled tables: any DataFrame of them, and a factorisation's own."""
 
 from typing import Any
 
@@ -10,12 +10,16 @@ from givdist.data.matrix import DIMS
 from givdist.data.units import UNIT
 from givdist.errors import InputError, option
 from givdist.nmf.estimator import IntervalNMF
-from givdist.report.fitted import checked, find_column, learned_columns
+from givdist.report.fitted import check_factorisation, find_column, learned_columns
 from givdist.runtime.footprint import Footprint
 from givdist.store.location import Location
-from givdist.tables.writing import check_table_output, write_frame, write_table
+from givdist.tables.arrangement import Arrangement
+from givdist.tables.writing import check_table_output, write_file, write_table
 
-__all__ = ["export_factors", "write_frame", "write_table"]
+
+def write_frame(frame: pd.DataFrame, location: Location, overwrite: bool = False) -> None:
+    """Write a DataFrame, with its index, as `.csv`, `.xlsx` or `.parquet`."""
+    write_file(Arrangement.of_frame(frame), location, overwrite)
 
 
 def export_factors(
@@ -35,7 +39,7 @@ def export_factors(
     the products of the two lines' components. `shares` gets `model.shares()`, and `contributions`
     gets `model.contributions(total)`. Lazy row factors are written a band at a time.
     """
-    checked(model)
+    check_factorisation(model)
     makers = {
         "rows": (rows, _rows),
         "components": (components, _components),

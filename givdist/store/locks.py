@@ -27,10 +27,10 @@ class Lock(ABC):
     the same writer already has.
     """
 
-    # Whether the last holder did not end tidily, and so may have left drafts.
+    # Whether the last holder left its lock behind, and so may have left drafts too.
     inherited = False
-    # Set while this holder has something that the next must clear if this one does not.
-    untidy = False
+    # Set while this holder has drafts to clear. The lock then stays, so the next holder looks.
+    has_leftovers = False
 
     def __init__(self, url: str, take_over: bool, earlier: "Lock | None") -> None:
         self.url = url
@@ -86,7 +86,7 @@ class _FileLock(Lock):
     def release(self) -> None:
         # Removed while it is held, or it might be the next writer's. On Windows filelock does it.
         with suppress(OSError):
-            if self.held() and not self.untidy:
+            if self.held() and not self.has_leftovers:
                 os.remove(self._path)
         self._lock.release()
 
@@ -107,7 +107,7 @@ class _Lease(Lock):
         except OSError:  # it exists, or this server has no conditional write
             self.inherited = True
             if not take_over:
-                self._outwait()
+                self._wait_for_lapse()
             # Of several that take it at once, the last to write has it (Fischer's algorithm).
             self._write()
             time.sleep(RENEWAL_SECONDS)
@@ -125,13 +125,13 @@ class _Lease(Lock):
         with suppress(Exception):  # it lapses anyway, and this must not mask a result or an error
             if not self.held():
                 return
-            if not self.untidy:
+            if not self.has_leftovers:
                 with suppress(PermissionError):  # some may put objects but not delete them
                     self._system.rm_file(self._path)
                     return
             self._system.pipe_file(self._path, b"")
 
-    def _outwait(self) -> None:
+    def _wait_for_lapse(self) -> None:
         seen, lapses = self._read(), time.monotonic() + LEASE_SECONDS
         writer = seen.partition(b" ")[0]
         while writer and writer not in self.dead_writers and time.monotonic() < lapses:

@@ -105,10 +105,10 @@ def staged_group(location: Location, overwrite: bool) -> Iterator[str]:
         except BaseException:
             _clear(draft, lock)
             raise
-        untidy, lock.untidy = lock.untidy, True
+        has_leftovers, lock.has_leftovers = lock.has_leftovers, True
         with reaching(url, "write"):
             spare = (_copy_over if is_remote(url) else _rename_over)(draft, url)
-        lock.untidy = untidy
+        lock.has_leftovers = has_leftovers
         _clear(spare, lock)
 
 
@@ -160,13 +160,13 @@ def _clear(leftover: str, lock: Lock) -> None:
     try:
         remove_tree(leftover)
     except StoreError as error:
-        lock.untidy = True
+        lock.has_leftovers = True
         warnings.warn(f"{error} It is not needed, so delete it.", stacklevel=1)
 
 
 def _recover(lock: Lock) -> None:
     """Bring an interrupted replacement to one of its ends, and remove the drafts."""
-    url, lock.untidy = lock.url, True
+    url, lock.has_leftovers = lock.url, True
     ours = re.compile(f"{re.escape(name_of(url))}({DRAFT_SUFFIX})")
     found = [url + match[1] for match in map(ours.fullmatch, names_in(folder_of(url))) if match]
     with reaching(url, "write"):
@@ -176,7 +176,7 @@ def _recover(lock: Lock) -> None:
                     os.rename(leftover, url)
             elif header_of(leftover).get("finished") and not header_of(url).get("finished"):
                 _copy_over(leftover, url)
-    lock.untidy = False
+    lock.has_leftovers = False
     for leftover in found:
         _clear(leftover, lock)
 

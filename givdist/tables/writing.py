@@ -3,7 +3,6 @@
 import os
 from itertools import chain
 
-import pandas as pd
 import xarray as xr
 
 from givdist.data.matrix import DIMS
@@ -16,6 +15,7 @@ from givdist.tables.arrangement import Arrangement
 from givdist.tables.flat_files import write_csv, write_parquet
 
 FILES = (".csv", ".xlsx", ".parquet")
+FILES_AND_STORES = (*FILES, ".zarr")
 # Excel's own limits, and one on cells past which a workbook is too slow to write or to open.
 WORKBOOK_LIMITS = {"rows": 1_048_575, "columns": 16_384, "cells": 10_000_000}
 WORKBOOK_TEXT_LENGTH = 32_767
@@ -29,7 +29,7 @@ def check_table_output(
     data: xr.Dataset, location: Location, overwrite: bool, ranges: bool = False, draws: int = 1
 ) -> None:
     """Refuse, before any work, an output that the completion of `data` cannot be written to."""
-    suffix = _suffix(location, (*FILES, ".zarr"))
+    suffix = _suffix(location, FILES_AND_STORES)
     check_output(location, overwrite, group=suffix == ".zarr")
     check_overlap([data], [location])
     if suffix != ".zarr":
@@ -46,7 +46,8 @@ def write_table(
     """Write the result of `complete` as `.csv`, `.xlsx`, `.parquet` or `.zarr`.
 
     The table has the input's order and label columns. A workbook or a store always holds the
-    uncertainty too; `ranges=True` adds it to CSV and Parquet, as further columns.
+    uncertainty too; `ranges=True` adds it to CSV and Parquet, as further columns. These are best
+    estimates: statistics need `draw` and `write_draws`.
     """
     if isinstance(completed, xr.DataArray) and "draw" in completed.dims:
         write_draws(completed, location, overwrite=overwrite)
@@ -54,12 +55,12 @@ def write_table(
     if not isinstance(completed, xr.Dataset) or "value" not in completed.data_vars:
         raise InputError("write_table takes the result of an estimator's complete().")
     check_table_output(completed, location, overwrite, ranges)
-    if _suffix(location, (*FILES, ".zarr")) == ".zarr":
+    if _suffix(location, FILES_AND_STORES) == ".zarr":
         from givdist.runtime.writing import write_completion
 
         write_completion(completed, location, overwrite)
     else:
-        _write(Arrangement.of_matrix(completed), location, overwrite, ranges)
+        write_file(Arrangement.of_matrix(completed), location, overwrite, ranges)
 
 
 def write_draws(draws: xr.DataArray, location: Location, *, overwrite: bool = False) -> None:
@@ -70,7 +71,7 @@ def write_draws(draws: xr.DataArray, location: Location, *, overwrite: bool = Fa
     origin.encoding = draws.encoding
     check_overlap([origin], [location])
     draws = draws.transpose("draw", *DIMS)
-    if (suffix := _suffix(location, (*FILES, ".zarr"))) == ".zarr":
+    if _suffix(location, FILES_AND_STORES) == ".zarr":
         from givdist.runtime.writing import write_completion
 
         # A store's coordinates are flat, so drawn labels go in as variables.
@@ -78,20 +79,14 @@ def write_draws(draws: xr.DataArray, location: Location, *, overwrite: bool = Fa
         stored = draws.to_dataset(name="value", promote_attrs=True).reset_coords(drawn)
         write_completion(stored, location, overwrite)
     else:
-        table = Arrangement.of_draws(draws)
-        _check_size(table, location, suffix, ranges=False)
-        _write(table, location, overwrite, ranges=False)
+        write_file(Arrangement.of_draws(draws), location, overwrite)
 
 
-def write_frame(frame: pd.DataFrame, location: Location, overwrite: bool = False) -> None:
-    """Write a DataFrame, with its index, as `.csv`, `.xlsx` or `.parquet`."""
-    table = Arrangement.of_frame(frame)
-    _check_size(table, location, _suffix(location, FILES), ranges=False)
-    _write(table, location, overwrite, ranges=False)
-
-
-def _write(table: Arrangement, location: Location, overwrite: bool, ranges: bool) -> None:
+def write_file(
+    table: Arrangement, location: Location, overwrite: bool, ranges: bool = False
+) -> None:
     suffix = _suffix(location, FILES)
+    _check_size(table, location, suffix, ranges)
     with staged_file(location, overwrite) as path:
         if suffix == ".xlsx":
             from givdist.tables.workbook import write_workbook

@@ -8,7 +8,7 @@ from statsmodels.stats.proportion import proportion_confint
 
 from givdist import InputError, correlate, describe, from_bounds, pool, read_table
 from givdist.conclusions import accumulators, summaries
-from givdist.conclusions.accumulators import Digest, Moments
+from givdist.conclusions.accumulators import CentralMoments, Digest
 from tests.conclusions.sampler import LogNormal
 
 
@@ -147,12 +147,11 @@ def test_a_large_tables_quantiles_are_well_within_their_intervals(monkeypatch, o
 def test_merged_summaries_are_those_of_all_the_values(parts):
     series = [np.array([part], float) + 1e6 for part in parts]
     whole = np.hstack(series)
-    merged, expected = Moments.merged(list(map(Moments.of, series))), Moments.of(whole)
+    merged = CentralMoments.merged(list(map(CentralMoments.of, series)))
     np.testing.assert_allclose(merged.mean, whole.mean())
+    departures = np.hstack(parts) - np.hstack(parts).mean()
     for name, power in (("squares", 2), ("cubes", 3), ("fourths", 4)):
-        np.testing.assert_allclose(
-            getattr(merged, name), expected.count * stats.moment(whole[0] - 1e6, power), atol=0.1
-        )
+        np.testing.assert_allclose(getattr(merged, name), np.sum(departures**power), atol=0.1)
     digest = Digest.merged([Digest.of(each, 4) for each in series], 4)
     assert digest.points[0] @ digest.weights == pytest.approx(whole.sum(), rel=1e-12)
 

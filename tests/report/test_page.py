@@ -64,7 +64,8 @@ def test_nothing_is_fitted_again(lab, model, report, monkeypatch):
 
 
 def test_the_worst_outlier_is_named_with_its_unit(lab, report):
-    data = lab.copy(deep=True).assign_coords(unit=("column", ["mg/L"] * 8))
+    # Two earlier columns share a name, which must not shift the one that is shown.
+    data = lab.copy(deep=True).assign_coords(column=list("aacdefgh"), unit=("column", ["mg/L"] * 8))
     data["lo"][30, 5] = data["hi"][30, 5] = 4321
     page = report(IntervalNMF(2).fit(data), data)
     assert table(page, "outliers")[0][:3] == ["s30", "f (mg/L)", "4,321"]

@@ -12,7 +12,8 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from givdist import InputError, PCAImputer, from_bounds, open_store, read_table, write_store
-from givdist.tables.writing import check_table_output, write_frame, write_table
+from givdist.report.tables import write_frame
+from givdist.tables.writing import check_table_output, write_table
 
 TABLE = "lab,site,Pb,value,Zn,empty\nA,007,0.30000000000000004,-87.5,<2,\nB,NA,-3,dry,4,\n"
 FILLED = "lab,site,Pb,value,Zn,empty\nA,007,0.30000000000000004,-87.5,1,\nB,NA,-3,dry,4,\n"
