@@ -1,5 +1,6 @@
 """From each cell's predictive distribution to estimates, ranges and draws that respect the cell."""
 
+import math
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -15,6 +16,10 @@ from givdist.errors import InputError
 BAND_CELLS = 2**15
 # The distributions of the cells in some rows of a block.
 Predict = Callable[[slice], Predictive]
+# For some cells of some rows, numbered from the first of those rows: their distributions, and
+# their uniform numbers. Both have a row for each draw.
+PredictAt = Callable[[slice, np.ndarray], Predictive]
+SharesAt = Callable[[slice, np.ndarray], np.ndarray]
 
 
 def estimate_names(skewed: bool) -> tuple[str, ...]:
@@ -49,30 +54,37 @@ def estimate_block(block: Block, predict: Predict, level: float) -> Estimates:
     return out
 
 
-def draw_block(block: Block, predict: Predict, shares: np.ndarray) -> np.ndarray:
-    """A plausible value for every cell: the quantile at its uniform number in `shares`.
+def draw_block(block: Block, predict: PredictAt, shares: SharesAt, count: int) -> np.ndarray:
+    """`count` plausible values for every cell: the quantiles at its uniform numbers.
 
     Of a cell's repeats, one stands for it, chosen by that number too.
     """
-    out = np.empty(block.shape, block.lo.dtype)
-    for rows in _bands(block):
-        band, own = block.band(rows), shares[rows].ravel()
+    out, largest = np.empty((count, *block.shape), block.lo.dtype), np.finfo(block.lo.dtype).max
+    for rows in _bands(block, count):
+        band = block.band(rows)
         listed, where = _informative(band)
         if band.columns is not None:
             order = np.argsort(where, kind="stable")
-            where, firsts, counts = np.unique(where[order], return_index=True, return_counts=True)
-            choices, own = divmod(own * np.bincount(where, counts - 1, len(own)) + own, 1)
-            listed, own = listed[order][firsts + choices[where].astype(int)], own.clip(1e-16)
-        lo, hi = np.full(len(own), -np.inf), np.full(len(own), np.inf)
+            listed, where = listed[order], where[order]
+        lo, hi = (np.full(math.prod(band.shape), end) for end in (-np.inf, np.inf))
         lo[where], hi[where] = band.lo[listed], band.hi[listed]
-        wide = np.flatnonzero(lo < hi)
-        lo[wide] = predict(rows).take(wide).quantile(lo[wide], hi[wide], own[wide])
-        out[rows] = np.minimum(lo, np.finfo(out.dtype).max).reshape(band.shape)
+        repeats = np.bincount(where, minlength=len(lo))
+        cells = np.flatnonzero((lo < hi) | (repeats > 1))
+        tables = out[:, rows].reshape(count, -1)
+        tables[:], lo, hi, own = lo.astype(out.dtype), lo[cells], hi[cells], shares(rows, cells)
+        if repeats.max(initial=0) > 1:
+            choices, own = divmod(own * repeats[cells].clip(1), 1)
+            chosen = listed.take(np.searchsorted(where, cells) + choices.astype(int), mode="clip")
+            lo = np.where(repeats[cells], band.lo[chosen], lo)
+            hi, own = np.where(repeats[cells], band.hi[chosen], hi), own.clip(1e-16)
+        drawn = np.minimum(predict(rows, cells).quantile(lo, hi, own), largest).astype(out.dtype)
+        for table, values in zip(tables, drawn, strict=True):
+            table[cells] = values
     return out
 
 
-def _bands(block: Block) -> Iterator[slice]:
-    step = max(1, BAND_CELLS // block.shape[1])
+def _bands(block: Block, tables: int = 1) -> Iterator[slice]:
+    step = max(1, BAND_CELLS * min(tables, 2) // (tables * block.shape[1]))
     return (slice(first, first + step) for first in range(0, block.shape[0], step))
 
 

@@ -29,7 +29,8 @@ class Predictive(Protocol):
     def intervals(self, lo: np.ndarray, hi: np.ndarray, level: float) -> Estimates:
         """The same, for cells that are known to lie between those bounds."""
 
-    def quantile(self, lo: np.ndarray, hi: np.ndarray, shares: np.ndarray) -> np.ndarray: ...
+    def quantile(self, lo: np.ndarray, hi: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """`shares` has a row for each of several draws, and so may the cells' parameters."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +79,7 @@ class Normals:
         mean, std, (low, high) = self.mean, self.std, self._ends(lo, hi)
         value, variance, log_mass = truncated_moments(mean, std, low, high)
         lower, upper = (
-            self._quantile(low, high, log_mass, np.full(len(lo), (1 + side * level) / 2))
+            _quantile(mean, std, low, high, np.full(len(lo), (1 + side * level) / 2))
             for side in (-1, 1)
         )
         lower, upper = np.clip(lower, low, value), np.clip(upper, value, high)
@@ -107,17 +108,16 @@ class Normals:
         return {name: v if name == "std" else np.clip(v, lo, hi) for name, v in out.items()}
 
     def quantile(self, lo: np.ndarray, hi: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        low, high = self._ends(lo, hi)
-        own = self
+        mean, std, (low, high) = self.mean, self.std, self._ends(lo, hi)
         if self.doubt is not None:
             limit = self._limit(lo, hi, low, high)
-            stretch = np.exp(self.doubt * ~np.isnan(limit))
-            mean = self.mean + np.where(np.isnan(limit), 0, (stretch - 1) * (self.mean - limit))
-            own = replace(self, mean=mean, std=self.std * stretch)
-        log_mass = truncated_moments(own.mean, own.std, low, high)[2]
-        found = own._quantile(low, high, log_mass, shares)
-        found = np.clip(self._to_data(found.clip(low, high)), lo, hi)
-        return np.where(self.scaling.observed | np.isfinite(lo) | np.isfinite(hi), found, np.nan)
+            more = np.expm1(self.doubt) * ~np.isnan(limit)
+            mean, std = mean + more * (mean - np.where(np.isnan(limit), 0, limit)), std + more * std
+        found = _quantile(mean, std, low, high, shares)
+        if self.knee is not None or self.scaling.log:
+            found, low, high = self._to_data(found.clip(low, high)), lo, hi
+        known = self.scaling.observed | np.isfinite(lo) | np.isfinite(hi)
+        return np.minimum(np.maximum(found, np.where(known, low, np.nan)), np.minimum(high, hi))
 
     def _hedged(self, out: Estimates, lo: np.ndarray, hi: np.ndarray, high: Any) -> np.ndarray:
         """Nothing shows the shape of the tail under a limit. So the further into it that a cell
@@ -130,10 +130,6 @@ class Normals:
         hedged = value[at] ** (1 - share) * plain**share
         value[at] = np.where(plain > 0, hedged, value[at]).clip(out["lower"][at], out["upper"][at])
         return value
-
-    def _quantile(self, low: Any, high: Any, log_mass: Any, shares: np.ndarray) -> np.ndarray:
-        ends = ((end - self.mean) / self.std for end in (low, high))
-        return self.mean + self.std * quantiles(*ends, log_mass, shares)
 
     def _bounds(self) -> tuple[np.ndarray, np.ndarray]:
         """The floor and the ceiling, on the normal's scale."""
@@ -186,6 +182,11 @@ class Normals:
         centre = own.offset + self.knee * np.sinh(mean) * np.exp(variance / 2)
         centre = np.clip(centre, own.floor, own.ceiling) if bounded else centre
         return {"mean": centre, "std": self.knee * np.sqrt(square)}
+
+
+def _quantile(mean: Any, std: Any, low: Any, high: Any, shares: np.ndarray) -> np.ndarray:
+    ends = (((end - mean) / std).ravel() for end in (low, high))
+    return mean + std * quantiles(*ends, shares.ravel()).reshape(shares.shape)
 
 
 def _log_normal(log_mean: np.ndarray, log_excess: np.ndarray) -> Estimates:

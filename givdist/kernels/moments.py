@@ -217,30 +217,48 @@ def _halley_step(x: Any, log_tail: Any) -> Any:
     return abs(x + miss / (1 + 0.5 * miss * excess))
 
 
+@inlined
+def _mills(x: Any) -> Any:
+    """For `x >= 0`: the mass beyond `x`, over `_bell(x)`."""
+    remainder = _remainder(x)
+    return (x + remainder) / (math.sqrt(2 * math.pi) * (x * (x + remainder) + 1))
+
+
 @kernel
-def quantiles(a: np.ndarray, b: np.ndarray, log_mass: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The point under which the standard normal on `(a, b)` has that share of its mass."""
+def quantiles(a: np.ndarray, b: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The point under which the standard normal on `(a, b)` has that share of its mass.
+
+    The tail beyond it is a weighted mean of the tails beyond the two ends, so nothing cancels.
+    """
     out, log_tails, signs = np.empty(len(a)), np.empty(len(a)), np.empty(len(a))
     for n in range(len(a)):
-        # Worked from the farther end, so that nothing underflows.
-        flip = a[n] < -b[n]
-        end = choose(flip, -a[n], b[n])
-        end = choose(end < 1e100, end, 1e100)
-        beyond = -log(end + _far_tail(end, _remainder(end))[0]) - 0.5 * end * end - HALF_LOG_TWO_PI
-        inside = log_mass[n] + log(choose(flip, shares[n], 1 - shares[n]))
-        log_tail = choose(beyond > inside, beyond, inside) + log(1 + decay(abs(beyond - inside)))
-        mirror = log_tail > -math.log(2)
-        log_tails[n], signs[n] = log_tail, choose(flip != mirror, -1.0, 1.0)
+        # Mirrored, if need be, so that the interval lies mostly above zero.
+        near = choose(a[n] < -b[n], -b[n], a[n])
+        near = choose(near > -_FAR, near, -_FAR)
+        mills = _mills(abs(near))
+        out[n], log_tails[n] = near, choose(near >= 0, mills, 1 - _bell(near) * mills)
     for n in range(len(a)):
-        log_tail = log_tails[n]
-        mirrored = log(1 - decay(abs(log_tail)) + 1e-300)
-        log_tails[n] = log_tail = choose(log_tail > -math.log(2), mirrored, log_tail)
-        out[n] = math.sqrt(abs(2 * log_tail + log(4 * (1 - math.pi * (log_tail + math.log(2))))))
-    for _ in range(3):
-        for n in range(len(a)):
-            out[n] = _halley_step(out[n], log_tails[n])
+        # The tails are taken over the bell's highest in the interval, so that none underflows.
+        far, top = choose(a[n] < -b[n], -a[n], b[n]), choose(out[n] > 0, out[n], 0.0)
+        far = choose(far < top + _FAR, far, top + _FAR)
+        signs[n] = _mills(far) * decay(0.5 * (far - top) * (far + top))
     for n in range(len(a)):
-        out[n] *= signs[n]
+        flip, top = a[n] < -b[n], choose(out[n] > 0, out[n], 0.0)
+        of_near, of_far = (
+            choose(flip, shares[n], 1 - shares[n]),
+            choose(flip, 1 - shares[n], shares[n]),
+        )
+        tail = of_near * log_tails[n] + of_far * signs[n]
+        mirror = tail > 0.5
+        log_tails[n] = log(choose(mirror, 1 - tail, tail) + 1e-300) - 0.5 * top * top
+        signs[n] = choose(flip != mirror, -1.0, 1.0)
+    for n in range(len(a)):
+        # Hastings' approximation (Abramowitz and Stegun, 26.2.23), which one step makes exact.
+        t = math.sqrt(-2 * log_tails[n])
+        above = 2.515517 + t * (0.802853 + t * 0.010328)
+        out[n] = abs(t - above / (1 + t * (1.432788 + t * (0.189269 + t * 0.001308))))
+    for n in range(len(a)):
+        out[n] = signs[n] * _halley_step(out[n], log_tails[n])
     return out
 
 

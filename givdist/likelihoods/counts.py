@@ -202,6 +202,11 @@ class Counts:
         return {name: values.clip(lo, hi) for name, values in out.items()} | {"std": variance**0.5}
 
     def quantile(self, lo: np.ndarray, hi: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        by_draw = np.broadcast_arrays(self.mean, self.excess, lo, hi, shares)
+        draws = zip(*by_draw, strict=True)
+        return np.array([Counts(*own[:2], self.scaling)._quantile(*own[2:]) for own in draws])
+
+    def _quantile(self, lo: np.ndarray, hi: np.ndarray, shares: np.ndarray) -> np.ndarray:
         found, is_gap = np.empty(len(lo)), np.isinf(lo) & np.isinf(hi)
         gaps, wide = np.flatnonzero(is_gap), np.flatnonzero(~is_gap)
         found[gaps] = self.take(gaps)._anywhere(shares[gaps])

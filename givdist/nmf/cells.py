@@ -5,26 +5,20 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from givdist.data.block import Block
-from givdist.data.estimates import Estimates, Predict, draw_block, estimate_block
+from givdist.data.estimates import Estimates, Predict, estimate_block
 from givdist.data.predictive import Predictive
 from givdist.data.scaling import GAP
 from givdist.data.survey import to_logs
 from givdist.data.tiles import make_tile
-from givdist.kernels.hashing import uniform
 from givdist.nmf.leaving_out import without_own
 from givdist.nmf.model import Model
-from givdist.nmf.posterior import drawn, fitted_variance, normal_draws
+from givdist.nmf.posterior import fitted_variance
 from givdist.nmf.solvers.newton_sweep import NewtonSweep
 from givdist.nmf.state import RowState, Side
 from givdist.runtime.plan import cut
 
-# A column's noise is known at least as well as from this many cells, by way of the others'.
-LEAST_FREEDOM = 4
-# An error in the depth under this share is not worth drawing.
-SLIGHT = 0.01
 # A chunk is worked through in bands of about this many cells, which bounds a task's memory.
 BAND_CELLS, LEAST_ROWS = 2**17, 64
 
@@ -44,16 +38,14 @@ class Rectangle:
     def fitted(self) -> np.ndarray:
         return self.rows.factors @ self.columns.factors.T
 
-    def predict(
-        self, fitted: Any, variance: Any, precision: Any, doubt: Any, shift: Any = 0.0
-    ) -> Predict:
-        """Each array has a row for each of the block's, but `precision` and `doubt`."""
+    def predict(self, fitted: Any, variance: Any, doubt: Any) -> Predict:
+        """`fitted` has a row for each of the block's, and so may `variance`."""
 
         def band(rows: slice) -> Predictive:
             widening, own = self.widening[rows, None].astype(np.float64), self.model
-            spread, moved = (each[rows] if np.ndim(each) else each for each in (variance, shift))
-            noise = spread * widening, precision / widening
-            return own.spec.likelihood.predictive(fitted[rows], *noise, own.scaling, doubt, moved)
+            spread = variance[rows] if np.ndim(variance) else variance
+            noise = spread * widening, own.fit.precision / widening
+            return own.spec.likelihood.predictive(fitted[rows], *noise, own.scaling, doubt, 0.0)
 
         return band
 
@@ -73,14 +65,16 @@ def apply(
     (function, model), (top, left), (height, width) = shared, block.origin, block.shape
     model = model[left : left + width]
     model = replace(model, fit=replace(model.fit, columns=columns))
-    block, side, parts = replace(block, origin=(top, 0)), Side.of(columns, model.spec), []
+    block, side, out = replace(block, origin=(top, 0)), Side.of(columns, model.spec), Estimates()
     for band in cut(height, max(BAND_CELLS // width, LEAST_ROWS)):
         state, where = RowState.of(rows[band], model.spec), (top + band.start, left)
         placed = Side(state.factors, state.covariance)
-        parts.append(
-            function(Rectangle(model, block.band(band), where, placed, side, state.widening))
-        )
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        own = Rectangle(model, block.band(band), where, placed, side, state.widening)
+        for name, values in function(own).items():
+            if name not in out:
+                out[name] = np.empty(block.shape, values.dtype)
+            out[name][band] = values
+    return out
 
 
 def estimate(own: Rectangle, level: float) -> Estimates:
@@ -91,9 +85,7 @@ def estimate(own: Rectangle, level: float) -> Estimates:
         # What the other cells say, cut to the interval, is much nearer the truth.
         where, mean, spread = _left_out(own, wide)
         fitted[where], variance[where] = mean, spread  # type: ignore[index]
-    predict = own.predict(
-        fitted, variance, own.model.fit.precision, support and support.depth_doubt
-    )
+    predict = own.predict(fitted, variance, support and support.depth_doubt)
     return estimate_block(block, predict, level)
 
 
@@ -102,8 +94,7 @@ def estimate_left_out(own: Rectangle, level: float) -> Estimates:
     block, (mean, variance) = own.block, np.full((2, *own.block.shape), np.nan)
     where, found, spread = _left_out(own, block.mask)
     mean[where], variance[where] = found, spread
-    precision = own.model.fit.precision
-    predict = own.predict(np.nan_to_num(mean), np.nan_to_num(variance), precision, None)
+    predict = own.predict(np.nan_to_num(mean), np.nan_to_num(variance), None)
     out = estimate_block(replace(block, mask=np.zeros_like(block.mask)), predict, level)
     return {name: np.where(np.isnan(mean), np.nan, values) for name, values in out.items()}
 
@@ -116,30 +107,6 @@ def _left_out(own: Rectangle, wanted: np.ndarray) -> tuple[Any, np.ndarray, np.n
     mean, variance, _ = without_own(tile, own.rows, sweep.prepare(np.array(fit.columns), 0))
     at = np.flatnonzero(wanted & (tile.kinds != GAP))
     return tuple(each[at] for each in block.positions()), mean[at], variance[at]
-
-
-def draw(own: Rectangle, seed: int, number: int) -> Estimates:
-    """First the columns' factors and noise, then the rows' factors, and then each cell."""
-    model, (height, width), (top, left) = own.model, own.block.shape, own.origin
-    rows, columns = np.arange(top, top + height), np.arange(left, left + width)
-    names = ("columns", "noise", "depth", "links", "rows", "cells")
-    seeds = dict(zip(names, (uniform(seed, number, np.arange(6)) * 2**52).astype(int), strict=True))
-    precision, doubt, fitted = model.fit.precision, None, own.fitted
-    if model.support:
-        freedom = model.support.measured + LEAST_FREEDOM
-        precision = precision * special.chdtri(freedom, uniform(seeds["noise"], columns)) / freedom
-        errors = model.support.depth_error
-        if errors.max() > SLIGHT:
-            doubt = errors * (errors > SLIGHT) * normal_draws(seeds["depth"], columns)
-    sides = (
-        drawn(own.rows, rows, seeds["rows"], model.spec.likelihood.is_skewed),
-        drawn(own.columns, columns, seeds["columns"]),
-    )
-    shift = sides[0] @ sides[1].T - fitted
-    predict = own.predict(fitted, own.unlinked(), precision, doubt, shift)
-    return {
-        "value": draw_block(own.block, predict, uniform(seeds["cells"], rows[:, None], columns))
-    }
 
 
 def residuals(own: Rectangle) -> Estimates:

@@ -13,7 +13,7 @@ from givdist.data.block import Block
 from givdist.data.estimates import estimate_names
 from givdist.data.survey import row_signatures
 from givdist.data.tiles import make_tiles
-from givdist.nmf import cells
+from givdist.nmf import cells, drawing
 from givdist.nmf.diagnosis import diagnose
 from givdist.nmf.model import Model
 from givdist.nmf.priors import Prior
@@ -26,6 +26,7 @@ from givdist.nmf.state import RowState
 from givdist.runtime.executor import Executor
 from givdist.runtime.lazy import LazyGrid
 from givdist.runtime.passes import TiledGrid
+from givdist.runtime.plan import cut
 from givdist.runtime.scratch import ScratchStore, as_array
 from givdist.runtime.surveying import Surveyed, check_observed, survey_matrix
 
@@ -121,8 +122,12 @@ def estimates(
 
 def draws(model: Model, data: xr.Dataset, count: int, seed: int, executor: Executor) -> list[Any]:
     placed = _Placed.of(model.with_covariances(), data, executor, for_cells=True)
-    tables = (partial(cells.draw, seed=seed, number=number) for number in range(count))
-    return [placed.map_cells(table, ["value"])["value"] for table in tables]
+    tables: dict[str, Any] = {}
+    for part in cut(count, drawing.AT_ONCE):
+        numbers = range(part.start, part.stop)
+        function = partial(drawing.draw, seed=seed, numbers=numbers)
+        tables |= placed.map_cells(function, list(map(str, numbers)))
+    return list(tables.values())
 
 
 def residuals(model: Model, data: xr.Dataset, executor: Executor) -> Any:

@@ -3,14 +3,17 @@
 from typing import Any
 
 import numpy as np
-from scipy import special
 
 from givdist.data.tiles import Tile
 from givdist.kernels.hashing import uniform
+from givdist.kernels.moments import quantiles
 from givdist.kernels.solves import multiplicity, second_moments, unpacking
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import Side
 from givdist.runtime.plan import cut
+
+# A factor that earlier draws have pushed this many standard deviations under 0 is not lifted whole.
+FAR_UNDER = 5.0
 
 
 def variance_terms(columns: Side) -> np.ndarray:
@@ -57,28 +60,22 @@ def paired(
     return fitted, variance
 
 
-def normal_draws(seed: int, first: np.ndarray, second: np.ndarray | int = 0) -> np.ndarray:
-    """Standard normal numbers that depend on a pair of positions alone."""
-    return special.ndtri(uniform(seed, first, second))
-
-
-def drawn(side: Side, positions: np.ndarray, seed: int, positive: bool = False) -> np.ndarray:
-    """One draw of each factor from its normal. If `positive`, each in turn is cut off at 0."""
-    width = side.factors.shape[1]
-    if not side.covariance.shape[1]:
-        return side.factors
-    covariance = side.covariance[:, unpacking(width)].astype(np.float64)
-    # Rounding may have left it a little short of positive definite, and an intercept has none.
-    diagonal = np.einsum("nii->ni", covariance)
-    diagonal += 16 * width * np.finfo(side.factors.dtype).eps * diagonal + 1e-300
-    root, shares = (
-        np.linalg.cholesky(covariance),
-        uniform(seed, positions[:, None], np.arange(width)),
-    )
-    if not positive:
-        return side.factors + np.einsum("nij,nj->ni", root, special.ndtri(shares))
-    factors = side.factors.astype(np.float64)
-    for k in range(width):
-        above = special.ndtr(factors[:, k] / root[:, k, k]).clip(1e-6)
-        factors -= root[:, :, k] * special.ndtri(above * shares[:, k])[:, None]
-    return factors
+def drawn(side: Side, positions: np.ndarray, seeds: Any, positive: bool = False) -> np.ndarray:
+    """For each seed, a draw of each factor from its normal. If `positive`, each is cut off at 0."""
+    (count, width), dtype = side.factors.shape, side.factors.dtype
+    # By component, so that NumPy's inner loops are long ones.
+    factors = np.tile(side.factors.T.astype(np.float64)[:, None], (1, len(seeds), 1))
+    if side.covariance.shape[1]:
+        covariance = side.covariance[:, unpacking(width)].astype(np.float64)
+        # Rounding may have left it a little short of positive definite, and an intercept has none.
+        diagonal = np.einsum("nii->ni", covariance)
+        diagonal += 16 * width * np.finfo(dtype).eps * diagonal + 1e-300
+        root = np.linalg.cholesky(covariance).T.copy()
+        anywhere = np.full(len(seeds) * count, np.inf)
+        for k in range(width):
+            least = (
+                np.minimum(-factors[k] / root[k, k], FAR_UNDER).ravel() if positive else -anywhere
+            )
+            shares = uniform(seeds, positions, k).ravel()
+            factors[k:] += root[k, k:, None] * quantiles(least, anywhere, shares).reshape(-1, count)
+    return factors.transpose(1, 2, 0).astype(dtype, order="C")

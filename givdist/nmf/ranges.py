@@ -15,6 +15,9 @@ MOST_COLUMNS, MOST_ROWS = 512, 4096
 # How far the shape of a tail that nobody saw may stray from the model's, as the standard deviation
 # of the log of a cell's depth past its limit, if none of the column was seen.
 UNSEEN_SHAPE = 0.6
+# The error in the log of that depth that comes of adding sources where they might multiply: about
+# what log-normal tables show, and a little under what real ones add to the log scale's error.
+ADDITIVE_DEPTH = 0.18
 
 
 @dataclass(frozen=True)
@@ -36,18 +39,19 @@ class Support:
         unlinked = None if self.unlinked is None else self.unlinked[columns][:, columns]
         return type(self)(self.measured[columns], self.censored[columns], unlinked)
 
-    @property
-    def depth_error(self) -> np.ndarray:
+    def depth_error(self, additive: bool = False) -> np.ndarray:
         """The standard error of the log of a cell's depth past its limit.
 
         The depth is in units of the spread. The factors' covariances cover its error near the
-        measured cells, but not where most of the column lies beyond them.
+        measured cells, but not where most of the column lies beyond them. An `additive` model
+        of skewed cells must also guess how fast each column falls away.
         """
-        return self.censored**2 / np.sqrt(self.measured + 1)
+        guess = ADDITIVE_DEPTH * additive * (self.censored > 0)
+        return np.hypot(self.censored**2 / np.sqrt(self.measured + 1), guess)
 
     @property
     def depth_doubt(self) -> np.ndarray:
-        return np.hypot(UNSEEN_SHAPE * self.censored, self.depth_error)
+        return np.hypot(UNSEEN_SHAPE * self.censored, self.depth_error())
 
 
 def unlinked_variance(sample: Block, spec: Spec, fit: Factors) -> np.ndarray | None:

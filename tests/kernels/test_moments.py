@@ -70,5 +70,5 @@ def test_moments_are_always_possible(mean, std, lo, width):
 def test_quantiles_match_scipy(share):
     ends = [(s * a, s * a + w) for s, a, w in itertools.product((1, -1), STARTS, WIDTHS[3:])]
     a, b = np.array([*ends, *((-b, -a) for a, b in ends), (-np.inf, np.inf)]).T.copy()
-    found = quantiles(a, b, truncated_moments(0, 1, a, b)[2], np.full(len(a), share))
+    found = quantiles(a, b, np.full(len(a), share))
     np.testing.assert_allclose(found, stats.truncnorm.ppf(share, a, b), rtol=1e-10, atol=1e-10)
