@@ -79,8 +79,8 @@ def _describe(
     summary = describe(model, data, **settings)
     marked = summary[summary["rests_on_model"]].index.unique("column")
     caution = (
-        f"The lines marked {'*' if prints else 'in rests_on_model'} rest almost wholly on the "
-        f"model. They are of {name_some(marked)}."
+        f"Figures for {name_some(marked)} rest almost wholly on the model, where "
+        f"{'they are marked *' if prints else 'rests_on_model is True'}."
     )
     return summary, [_printed(summary) if prints else "", caution if len(marked) else ""]
 

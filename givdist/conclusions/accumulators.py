@@ -70,6 +70,8 @@ class Digest:
 
     @classmethod
     def merged(cls, parts: list[Self], most: int) -> Self:
+        if len(parts) == 1:
+            return parts[0]
         if parts[0].points.ndim > 2 and sum(part.points.size for part in parts) > MERGED_AT_ONCE:
             slabs = zip(*([cls(own, p.weights) for own in p.points] for p in parts), strict=True)
             return cls.stacked([cls.merged(list(same), most) for same in slabs])

@@ -159,10 +159,13 @@ def _merge(parts: list[dict[int, _Summary]]) -> dict[int, _Summary]:
 def _intervals(level: float, summaries: dict[int, _Summary]) -> np.ndarray:
     """By group, column, statistic and field of `Interval`."""
     found = []
+    least = np.min([summary.digest.at_rank(1).min(0) for summary in summaries.values()], axis=0)
     for _, summary in sorted(summaries.items()):
-        logs = _mean(summary.log_moments, level)
+        mean, logs = _mean(summary.moments, level), _mean(summary.log_moments, level)
+        # Draws that disagree widely would take a concentration's interval under zero.
+        floored = (least >= 0) & (mean.missing_information > 0)
         intervals = [
-            _mean(summary.moments, level),
+            mean._replace(lower=np.where(floored, np.maximum(mean.lower, 0), mean.lower)),
             (*np.exp([logs.estimate, logs.lower, logs.upper]), logs.missing_information),
             _std(summary.moments, level),
             *(_quantile(summary, share, level) for share in QUANTILES.values()),

@@ -61,6 +61,12 @@ def test_the_mean_is_the_pooled_mean_of_the_draws():
     np.testing.assert_allclose(found[names], expected[names], atol=1e-12)
 
 
+def test_a_drawn_means_interval_is_negative_only_if_the_column_can_be():
+    table = pd.DataFrame({"Ag": ["<1", "<1", "9", "2"], "Eh": ["<1", "<1", "9", "-2"]})
+    found = describe(LogNormal().fit(table), table, by=list("aaab"))
+    assert found["lower"]["a", "Ag", "mean"] == 0 > found["lower"]["a", "Eh", "mean"]
+
+
 @pytest.mark.parametrize("rows", [12, 150])
 def test_intervals_hold_the_truth_nine_times_in_ten(rows):
     """Each column is a sample of its own, with a third under the limit."""
