@@ -7,8 +7,11 @@ export PATH := $(CURDIR)/.tools/bin:$(PATH)
 demo: .venv/plain
 	$(BIN)/python examples/demo.py output
 
+# The tests start many processes. Each keeps to one core, and none compiles the same source again.
+test: export OPENBLAS_NUM_THREADS := 1
+test: export PYTHONDONTWRITEBYTECODE :=
 test: .venv/dev
-	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
+	$(BIN)/python -m pytest -n 2 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 lint: .venv/dev
 	$(BIN)/ruff check .

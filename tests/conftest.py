@@ -1,3 +1,4 @@
+import gc
 import os
 from pathlib import Path
 
@@ -8,6 +9,12 @@ from tests.servers import Cluster
 
 # Nothing in the tests may ask a cloud metadata address for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# Dask samples its own threads fifty times a second or more, which keeps an idle cluster busy.
+os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "1s"
+os.environ["DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL"] = "5s"
+# These take minutes. They go first, so that no core is left to finish one alone.
+LONGEST = ("test_image.py", "test_benchmarks.py")
 
 settings.register_profile(
     "seeded",
@@ -18,6 +25,12 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: item.path.name not in LONGEST)
+    # What has been imported is here to stay, and each collection would search it all again.
+    gc.freeze()
 
 
 @pytest.fixture

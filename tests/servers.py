@@ -8,11 +8,15 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from types import SimpleNamespace
 
 import pytest
 
+from tests.forking import forked
+
 GIVDIST = (sys.executable, "-m", "givdist")
-DASK = (sys.executable, "-m", "dask")
 
 
 def need(program):
@@ -57,16 +61,14 @@ def running(*command, env=None, **options):
         process.wait()
 
 
-def run_givdist(*arguments, env=None, fails=False, **options):
-    done = subprocess.run(
-        [*GIVDIST, *map(str, arguments)],
-        env=os.environ | (env or {}),
-        capture_output=True,
-        text=True,
-        timeout=300,
-        **options,
-    )
-    assert bool(done.returncode) == fails, done.stderr
+def run_givdist(*arguments, fails=False, **options):
+    """A command in a process of its own."""
+    with TemporaryDirectory() as folder:
+        streams = {name: Path(folder, name) for name in ("stdout", "stderr")}
+        with forked("givdist", *arguments, **streams, **options) as process:
+            process.join(300)
+        done = SimpleNamespace(**{name: path.read_text() for name, path in streams.items()})
+    assert process.exitcode in ((1, 2) if fails else (0,)), done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
 
@@ -88,25 +90,26 @@ class Cluster(ExitStack):
         super().__init__()
         port, self.env = free_port(), env
         self.address = f"tcp://127.0.0.1:{port}"
-        flags = ("--host", "127.0.0.1", "--port", port, "--no-dashboard")
-        self.scheduler = self.enter_context(
-            running(*DASK, "scheduler", *flags, "--dashboard-address", "127.0.0.1:0", env=env)
-        )
+        self.scheduler = self.enter_context(_dask("scheduler", "--port", port, env=env))
+        wait_until(lambda: is_listening(port))
         self.workers = []
         for _ in range(workers):
             self.add_worker()
-        wait_until(lambda: is_listening(port))
 
-    def add_worker(self, *flags, env=None, prefix=()):
-        started = worker(self.address, *flags, env=env or self.env, prefix=prefix)
-        self.workers.append(self.enter_context(started))
-        return self.workers[-1]
+    def add_worker(self):
+        self.workers.append(self.enter_context(worker(self.address, self.env)))
 
 
-def worker(address, *flags, env=None, prefix=()):
-    command = (*prefix, *DASK, "worker", address, "--host", "127.0.0.1", "--no-nanny")
-    flags = ("--nthreads", 1, "--no-dashboard", "--dashboard-address", "127.0.0.1:0", *flags)
-    return running(*command, *flags, env=env)
+def worker(address, env=None):
+    return _dask("worker", address, "--no-nanny", "--nthreads", 1, env=env)
+
+
+def _dask(*arguments, env):
+    loopback = ("--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0")
+    # Only a new interpreter takes notice of another path.
+    if "PYTHONPATH" in (env or {}):
+        return running(sys.executable, "-m", "dask", *arguments, *loopback, env=env)
+    return forked("dask", *arguments, *loopback, env=env)
 
 
 @contextmanager

@@ -1,12 +1,14 @@
 """Input past the stated limits is refused at its real size, by a process that has little memory."""
 
 import gzip
+import os
 import resource
+import subprocess
 import zipfile
 
 import pytest
 
-from tests.servers import run_givdist
+from tests.servers import GIVDIST
 
 MEGABYTE = 2**20
 
@@ -43,7 +45,9 @@ def test_refused_under_a_memory_cap(tmp_path, write):
 
     env = {"OPENBLAS_NUM_THREADS": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}
     name = write(tmp_path)
-    done = run_givdist("inspect", name, cwd=tmp_path, preexec_fn=cap, env=env, fails=True)
+    options = {"cwd": tmp_path, "preexec_fn": cap, "env": os.environ | env}
+    done = subprocess.run([*GIVDIST, "inspect", name], capture_output=True, text=True, **options)
+    assert (done.returncode, done.stderr[:6]) == (1, "Error:")
     assert name in done.stderr
     assert "limit" in done.stderr
     assert len(done.stderr) < 500
