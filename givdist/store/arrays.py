@@ -41,7 +41,9 @@ def zarr_store(url: str, read_only: bool) -> Store:
     if not is_remote(url):
         return LocalStore(url, read_only=read_only)
     filesystem(url)  # says what to install, if anything is missing
-    return FsspecStore.from_url(url, read_only=read_only)
+    # s3fs would first ask each object's size, to fetch a large one in parts. No chunk is so large.
+    options = {"max_concurrency": 1} if url.startswith(("s3://", "s3a://")) else None
+    return FsspecStore.from_url(url, options, read_only=read_only)
 
 
 def chunk_shape(shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """Against a real MinIO server. Each process gets its credentials from its own environment."""
 
 import json
+import re
 import sys
 import traceback
 
@@ -65,6 +66,13 @@ def test_no_credential_enters_a_task_graph(s3_server, folder):
     sent = cloudpickle.dumps([model, model.complete(data), model.complete(plain)])
     for name in ("AWS_SECRET_ACCESS_KEY", "AWS_ACCESS_KEY_ID"):
         assert s3_server[1][name].encode() not in sent
+
+
+def test_a_chunk_takes_one_request_and_the_check_of_its_array_another(folder, caplog):
+    cells = givdist.open_store(f"{folder}/x.zarr")["lo"]
+    with caplog.at_level("DEBUG", "s3fs"):
+        cells.load()
+    assert re.findall(r"CALL: (\w+)", caplog.text) == ["get_object"] * 2
 
 
 def test_overwriting_replaces_the_whole_store_and_a_failure_spares_it(s3):
