@@ -52,14 +52,24 @@ def counts(dtype: type) -> list[xr.Dataset]:
     ]
 
 
-def factorise(data: xr.Dataset | Path, each_of: list[dict[str, str]]) -> None:
-    for settings in each_of:
-        model = givdist.IntervalNMF(2, max_iter=3, random_state=0, **settings).fit(data)
-        model.complete(data).compute()
-        model.draw(data, 1, random_state=0).compute()
-        model.outliers(data)
-        model.score(data)
+def use(model: givdist.IntervalNMF, data: xr.Dataset | Path) -> None:
+    model.complete(data).compute()
+    model.draw(data, 1, random_state=0).compute()
+    model.outliers(data)
+    model.score(data)
+
+
+def factorise(data: xr.Dataset, store: Path, each_of: list[dict[str, str]]) -> None:
+    models = [givdist.IntervalNMF(2, max_iter=3, random_state=0, **own) for own in each_of]
+    for model in models:
+        use(model.fit(data), data)
     givdist.select_rank(data, [1, 2], max_iter=3, random_state=0)
+    # As on a cluster: read from a store, in several blocks.
+    givdist.write_store(data, store, overwrite=True)
+    with dask.config.set({"givdist.block-shape": (32, 8)}):
+        for model in models:
+            model.set_params(max_iter=2).fit(store)
+        use(models[0], store)
 
 
 def impute(dtype: type) -> None:
@@ -79,12 +89,7 @@ def exercise() -> None:
         for dtype in (np.float32, np.float64):
             cases = [(data, WITH_SIGMA if "sigma" in data else MEASURED) for data in tables(dtype)]
             for data, settings in cases + [(data, COUNTED) for data in counts(dtype)]:
-                factorise(data, settings)
-                # As on a cluster: read from a store, in several blocks.
-                store = Path(folder, "table.zarr")
-                givdist.write_store(data, store, overwrite=True)
-                with dask.config.set({"givdist.block-shape": (32, 8)}):
-                    factorise(store, settings)
+                factorise(data, Path(folder, "table.zarr"), settings)
             impute(dtype)
         # Long enough for the network that learns from every row.
         x, y = np.random.default_rng(0).normal(size=(2, 8_500))
