@@ -5,14 +5,11 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from tests.servers import Cluster
+from tests.servers import QUIET_DASK, Cluster
 
 # Nothing in the tests may ask a cloud metadata address for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
-# Dask samples its own threads fifty times a second or more, which keeps an idle cluster busy.
-os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
-os.environ["DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL"] = "1s"
-os.environ["DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL"] = "5s"
+os.environ.update(QUIET_DASK)
 # These take minutes. They go first, so that no core is left to finish one alone.
 LONGEST = ("test_image.py", "test_benchmarks.py")
 

@@ -17,6 +17,12 @@ import pytest
 from tests.forking import forked
 
 GIVDIST = (sys.executable, "-m", "givdist")
+# Dask samples its own threads fifty times a second or more, which keeps an idle cluster busy.
+QUIET_DASK = {
+    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
+    "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
+    "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "5s",
+}
 
 
 def need(program):

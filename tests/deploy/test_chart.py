@@ -4,6 +4,7 @@ import base64
 import re
 import textwrap
 from datetime import timedelta
+from itertools import chain
 
 import pytest
 import trustme
@@ -56,6 +57,15 @@ OPTIONS = {
     "job": {"job": PLACEMENT | {"args": ["fit", "s3://lab/a", "-o", "s3://lab/b"], "retries": 2}},
     "variables": {"env": {"OMP_NUM_THREADS": "2", "NOTE": AWKWARD}},
 }
+# An install takes seconds, so options that set different things share one.
+INSTALLS = [
+    ["defaults"],
+    ["no TLS", "no policy", "existing account", "variables"],
+    ["existing certificates", "peers", "autoscaling", "S3 role"],
+    ["cert-manager", "image", "shared volume"],
+    ["own issuer", "S3 keys"],
+    ["placement", "job"],
+]
 
 
 @pytest.fixture(scope="module")
@@ -102,8 +112,14 @@ def variables(pod):
     return {each["name"]: each.get("value") for each in pod["containers"][0]["env"]}
 
 
-@pytest.mark.parametrize("values", OPTIONS.values(), ids=OPTIONS)
-def test_install_upgrade_and_uninstall_draw_no_warning(namespace, values):
+def test_every_option_is_installed():
+    assert set(chain(*INSTALLS)) == set(OPTIONS)
+
+
+@pytest.mark.parametrize("options", INSTALLS, ids=", ".join)
+def test_install_upgrade_and_uninstall_draw_no_warning(namespace, options):
+    values = {key: value for name in options for key, value in OPTIONS[name].items()}
+    assert len(values) == sum(len(OPTIONS[name]) for name in options)
     namespace.kubectl("create", "serviceaccount", "analysts")
     namespace.deploy("install", values)
     installed = namespace.contents()

@@ -30,7 +30,7 @@ from givdist.jobs.records import read_status, task_key
 from tests.deploy.image import DOCKERFILE, REPOSITORY, build, instructions
 from tests.deploy.kubernetes import Manifest, render
 from tests.deploy.node import Node
-from tests.servers import minio, need, run_givdist, wait_until
+from tests.servers import QUIET_DASK, minio, need, run_givdist, wait_until
 
 # The image's libraries are pinned, and those of the tests, like a laptop's, are not.
 pytestmark = pytest.mark.filterwarnings("ignore::distributed.versions.VersionMismatchWarning")
@@ -41,7 +41,7 @@ VALUES = {
     "worker": {"resources": {"limits": {"cpu": "1500m", "memory": "3Gi"}}},
     "sharedVolume": {"existingClaim": "tables"},
     # Several tasks in each pass, so that both workers hold some.
-    "env": {"DASK_GIVDIST__BLOCK_SHAPE": "(100, 40)"},
+    "env": {"DASK_GIVDIST__BLOCK_SHAPE": "(100, 40)"} | QUIET_DASK,
 }
 
 

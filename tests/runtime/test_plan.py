@@ -94,7 +94,8 @@ def test_a_sparse_fit_costs_what_its_records_do(tmp_path):
     data = givdist.from_triplets(row, column, values, shape=(100_000, 20_000))
     givdist.write_store(data, tmp_path / "x.zarr")
     assert sum(file.stat().st_size for file in tmp_path.rglob("*")) < 25 * len(values)
-    givdist.IntervalNMF(2, max_iter=1).fit(data)  # compiles
+    few = givdist.from_triplets(*planted_records(100, 20, 2, 600)[:3])
+    givdist.IntervalNMF(2, max_iter=1).fit(few).complete(few).compute()  # compiles
     tracemalloc.start()
     for likelihood in ("auto", "normal"):
         model = givdist.IntervalNMF(2, likelihood=likelihood, max_iter=3).fit(tmp_path / "x.zarr")
