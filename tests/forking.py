@@ -1,7 +1,8 @@
 """Real processes that start at once, as forks of one that has already imported the libraries.
 
 Importing those takes seconds, and would be most of the time of any test that starts a process.
-givdist itself is imported afresh in each.
+givdist itself is imported afresh in each. A fork skips the interpreter's exit, so a test of what
+happens there needs `servers.running`.
 """
 
 import gc
@@ -21,9 +22,9 @@ CONTEXT.set_forkserver_preload(
 
 
 @contextmanager
-def forked(module, *arguments, env=None, cwd=".", stdout=os.devnull, stderr=os.devnull):
-    """`python -m module arguments` in the background. It is ended with the block."""
-    words, env = [module, *map(str, arguments)], os.environ | (env or {})
+def forked(*arguments, env=None, cwd=".", stdout=os.devnull, stderr=os.devnull):
+    """`python -m MODULE ...` or `python -c SCRIPT ...`, which is ended with the block."""
+    words, env = list(map(str, arguments)), os.environ | (env or {})
     process = CONTEXT.Process(target=_run, args=(words, env, cwd, stdout, stderr))
     process.start()
     try:
@@ -43,5 +44,8 @@ def _run(words, env, cwd, stdout, stderr):
     dask.config.refresh()
     for stream, path in ((sys.stdout, stdout), (sys.stderr, stderr)):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), stream.fileno())
-    sys.argv = words
-    runpy.run_module(words[0], run_name="__main__")
+    flag, *sys.argv = words
+    if flag == "-m":
+        runpy.run_module(sys.argv[0], run_name="__main__")
+    else:
+        exec(sys.argv[0], {"__name__": "__main__"})

@@ -71,7 +71,7 @@ def run_givdist(*arguments, fails=False, **options):
     """A command in a process of its own."""
     with TemporaryDirectory() as folder:
         streams = {name: Path(folder, name) for name in ("stdout", "stderr")}
-        with forked("givdist", *arguments, **streams, **options) as process:
+        with forked("-m", "givdist", *arguments, **streams, **options) as process:
             process.join(300)
         done = SimpleNamespace(**{name: path.read_text() for name, path in streams.items()})
     assert process.exitcode in ((1, 2) if fails else (0,)), done.stderr
@@ -115,7 +115,7 @@ def _dask(*arguments, env):
     # Only a new interpreter takes notice of another path.
     if "PYTHONPATH" in (env or {}):
         return running(sys.executable, "-m", "dask", *arguments, *loopback, env=env)
-    return forked("dask", *arguments, *loopback, env=env)
+    return forked("-m", "dask", *arguments, *loopback, env=env)
 
 
 @contextmanager

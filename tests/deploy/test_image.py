@@ -273,7 +273,7 @@ def test_only_the_releases_own_certificates_are_admitted(release, tmp_path):
 
     plain = {"GIVDIST_SCHEDULER": release.address.replace("tls:", "tcp:")}
     for stranger in (plain, {}, tls_variables(ca, theirs, theirs)):
-        env = {"GIVDIST_SCHEDULER": release.address, "DASK_GIVDIST__CONNECT_TIMEOUT": "2s"}
+        env = {"GIVDIST_SCHEDULER": release.address, "DASK_GIVDIST__CONNECT_TIMEOUT": "1s"}
         refusal = run_givdist("status", env=env | stranger, fails=True)
         assert "Cannot reach a scheduler" in refusal.stderr
 

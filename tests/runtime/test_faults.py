@@ -15,6 +15,7 @@ import givdist
 from benchmarks import imputation
 from benchmarks.workloads import planted
 from givdist.runtime.progress import listening
+from tests.forking import forked
 from tests.servers import (
     GIVDIST,
     Cluster,
@@ -146,10 +147,10 @@ def test_a_killed_write_is_plainly_unfinished_and_spares_the_old_store(store, re
     if not replacing:
         shutil.rmtree(store)
     script = (
-        "import sys, dask.array as da, givdist; x = da.ones((10**8, 100), chunks=(10**4, 100));"
+        "import sys, dask.array as da, givdist; x = da.ones((10**7, 100), chunks=(10**4, 100));"
         "givdist.write_store(givdist.from_bounds(x, x), sys.argv[1], overwrite=True)"
     )
-    with running(sys.executable, "-c", script, store):
+    with forked("-c", script, store):
         wait_until(lambda: list(store.parent.glob("*.partial/mask/c/*")))
     if replacing:
         np.testing.assert_array_equal(givdist.open_store(store)["mask"], DATA["mask"])

@@ -69,6 +69,7 @@ def check(root, stores, paths, replace):
     put(source, store)
     before = snapshot()
     flags = ("--checkpoint", f"{root}/{state}", "--rank", 1, "--max-iter", 2, "--overwrite")
+    flags += ("--likelihood", "normal")  # choosing one would be most of the work
     try:
         with dask.config.set(givdist={"scratch": f"{root}/{scratch}", "driver-limit": 50}):
             call_givdist("fit", f"{root}/{source}", "-o", f"{root}/{output}", *flags)

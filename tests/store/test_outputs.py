@@ -171,6 +171,7 @@ def test_of_two_writers_one_wins_and_the_other_is_told(request, tmp_path, where,
     folder = tmp_path
     if where == "s3":
         request.getfixturevalue("s3")
+        request.getfixturevalue("monkeypatch").setattr("givdist.store.locks.RENEWAL_SECONDS", 0.2)
         folder = f"s3://lab/{tmp_path.name}"
     place = f"{folder}/{name}"
     if overwrite:
@@ -295,6 +296,7 @@ def test_the_same_write_finishes_after_a_real_kill(tmp_path, s3, monkeypatch):
     with pytest.raises(StoreError, match="unfinished"):
         givdist.open_store("s3://lab/killed/x.zarr")
     monkeypatch.setattr("givdist.store.locks.LEASE_SECONDS", 0.5)
+    monkeypatch.setattr("givdist.store.locks.RENEWAL_SECONDS", 0.1)
     for place in places:
         write(NEW, place)
         np.testing.assert_array_equal(read(place), NEW)

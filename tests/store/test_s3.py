@@ -16,7 +16,8 @@ import xarray as xr
 
 import givdist
 from benchmarks.workloads import planted
-from tests.servers import GIVDIST, Cluster, call_givdist, run_givdist, running, wait_until
+from tests.forking import forked
+from tests.servers import Cluster, call_givdist, run_givdist, running, wait_until
 
 CASE = planted(300, 20, 3, dtype=np.float64, exact=True)
 TABLE = pd.DataFrame(np.where(CASE.test, np.nan, CASE.values.round(3))).add_prefix("c")
@@ -150,7 +151,7 @@ print(type(model.row_factors_).__module__)
 
 def test_a_killed_fit_resumes_from_s3(s3, folder, capsys, monkeypatch):
     command = ("fit", f"{folder}/x.zarr", "-o", f"{folder}/m.zarr", "--rank", 2, "--solver", "mu")
-    with running(*GIVDIST, *command, "--tol", 0, "--max-iter", 10**7):
+    with forked("-m", "givdist", *command, "--tol", 0, "--max-iter", 10**7):
         state = f"{folder}/m.zarr.checkpoint/1/zarr.json"
         wait_until(lambda: s3.exists(state) and b"checksum" in s3.cat_file(state), pause=0.1)
     monkeypatch.setattr("givdist.store.locks.LEASE_SECONDS", 0.5)
