@@ -10,7 +10,7 @@ from tests.servers import QUIET_DASK, Cluster
 # Nothing in the tests may ask a cloud metadata address for credentials.
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ.update(QUIET_DASK)
-# These take minutes. They go first, so that no core is left to finish one alone.
+# These take longest. They go first, so that no core is left to finish one alone.
 LONGEST = ("test_image.py", "test_benchmarks.py")
 
 settings.register_profile(

@@ -16,7 +16,8 @@ CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
     [
         *("dask.array", "distributed.cli.dask_scheduler", "distributed.cli.dask_worker"),
-        *("numba.np.linalg", "pyarrow.csv", "s3fs", "sklearn.base", "typer", "xarray", "zarr"),
+        *("matplotlib.figure", "numba.np.linalg", "pyarrow.csv", "s3fs", "sklearn.base"),
+        *("typer", "upath", "xarray", "zarr"),
     ]
 )
 

@@ -4,13 +4,15 @@ import os
 import pickle
 import sys
 from multiprocessing import forkserver
+from types import SimpleNamespace
+from unittest import mock
 
 import dask
 import pytest
 
-from benchmarks import memory, speed
+from benchmarks import memory, speed, sweep
 from benchmarks.__main__ import main
-from benchmarks.memory import apart
+from tests.forking import CONTEXT, forked
 
 
 def in_this_process(*call):
@@ -18,12 +20,24 @@ def in_this_process(*call):
     return function(*arguments)
 
 
-@pytest.fixture(autouse=True)
+def in_a_fork(python, *arguments):
+    with forked(*arguments) as process:
+        process.join(300)
+    assert process.exitcode == 0, arguments
+
+
+@pytest.fixture
 def quick_processes(monkeypatch):
-    """Workers are forks, and no case has a process to itself just to measure its memory."""
+    """Processes are forks, and no case has one to itself just to measure its memory."""
     forkserver.ensure_running()  # before Dask starts one that has imported less
     monkeypatch.setattr(memory, "apart", in_this_process)
-    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+    monkeypatch.setattr(speed, "command", in_a_fork)
+    monkeypatch.setattr(sweep, "command", in_a_fork)
+    monkeypatch.setattr(speed, "multiprocessing", SimpleNamespace(get_context=lambda _: CONTEXT))
+    with (
+        dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
+        mock.patch.dict(os.environ),  # a nanny leaves its worker's variables in it
+    ):
         yield
 
 
@@ -39,7 +53,7 @@ def quick_processes(monkeypatch):
         ("sweep", 42),
     ],
 )
-def test_a_table_is_printed_whole(table, rows, monkeypatch, capsys):
+def test_a_table_is_printed_whole(table, rows, quick_processes, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["benchmarks", table, "--toy"])
     main()
     printed = capsys.readouterr().out
@@ -47,5 +61,6 @@ def test_a_table_is_printed_whole(table, rows, monkeypatch, capsys):
     assert "nan" not in printed
 
 
-def test_a_case_can_have_a_process_to_itself():
-    assert apart(os.getpid) != os.getpid()
+def test_a_case_and_a_command_can_have_a_new_process():
+    assert memory.apart(os.getpid) != os.getpid()
+    speed.command(*speed.GIVDIST, "--version")

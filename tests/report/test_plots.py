@@ -112,9 +112,13 @@ def test_rank_curve(lab, model, ax):
         plots.rank_curve(IntervalNMF(1).fit(lab), ax=ax)
 
 
-@pytest.mark.parametrize("scale", ["linear", "log"])
-def test_exact_cells_are_dots_and_intervals_are_lines(lab, same_lab, ax, scale):
-    model = IntervalNMF(2, scale=scale).fit(lab)
+@pytest.fixture(scope="module", params=["linear", "log"])
+def on_each_scale(lab, request):
+    return IntervalNMF(2, scale=request.param).fit(lab)
+
+
+def test_exact_cells_are_dots_and_intervals_are_lines(lab, same_lab, ax, on_each_scale):
+    model, scale = on_each_scale, on_each_scale.scale
     assert plots.fitted_against_observed(model, same_lab, "a", ax=ax) is ax
     lo, hi = lab["lo"].values[:, 0], lab["hi"].values[:, 0]
     fitted = model.inverse_transform(model.transform(lab))[:, 0]

@@ -45,7 +45,7 @@ def test_a_column_without_data_is_blank(tmp_path):
 def test_lazy_row_factors_are_written_in_bands(lab, tmp_path, monkeypatch):
     monkeypatch.setattr("givdist.tables.arrangement.COMPUTED_CELLS", 150 * 2)
     with dask.config.set({"givdist.driver-limit": "1kB", "givdist.block-shape": (50, 8)}):
-        model = IntervalNMF(2).fit(lab)
+        model = IntervalNMF(2, likelihood="normal").fit(lab)
     assert dask.is_dask_collection(model.row_factors_)
     expected, sizes = np.asarray(model.row_factors_), []
 
