@@ -76,6 +76,7 @@ def main(folder):
     print(f"The completed table: {folder / 'completed.xlsx'}")
     givdist.write_report(model, folder / "report.html", data, overwrite=True)
     print(f"The report:          {folder / 'report.html'}")
+    print("The table holds best estimates. Statistics need draws: see docs/conclusions.md.")
 
 
 if __name__ == "__main__":

@@ -41,7 +41,7 @@ def main(folder, address=None):
         with Client(address):
             print(givdist.get_job(job_id).wait().message)
             givdist.write_table(givdist.load_model(model).complete(store), filled)
-        print(f"The workers wrote {filled}")
+        print(f"The workers wrote {filled}. It holds best estimates: statistics need draws.")
 
 
 if __name__ == "__main__":

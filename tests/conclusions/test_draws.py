@@ -78,7 +78,7 @@ def test_the_commands(tmp_path, monkeypatch):
     assert list(draws) == ["draw", "state", "As", "Pb", "Ag"] and len(draws) == 800
 
     flags = ("m.zarr", "lab.csv", "--by", "state", "--over", "As=10")
-    assert "They are of 'Ag'." in run("describe", *flags, "-o", "summary.csv")
+    assert "Figures for 'Ag' rest almost wholly" in run("describe", *flags, "-o", "summary.csv")
     summary = pd.read_csv("summary.csv", index_col=["state", "column", "statistic"]).sort_index()
     assert summary["estimate"]["A", "As", "share_over"] == 0.75
     assert summary["estimate"]["B", "Ag", "mean"] == pytest.approx(draws["Ag"][::2].mean())
