@@ -42,7 +42,7 @@ class Block:
     starts: np.ndarray
     columns: np.ndarray | None = None
     sigma: np.ndarray | None = None
-    # Whether a cell that is not listed is an exact zero. Only a solver's tiles take such a block.
+    # Whether a cell that is not listed is an exact zero. Only surveys and tiles take such a block.
     zeros: bool = False
 
     @classmethod

@@ -24,9 +24,22 @@ def to_logs(block: Block) -> Block:
     return replace(block, lo=lo, hi=hi, sigma=sigma)
 
 
-def row_signatures(block: Block) -> np.ndarray:
-    """A hash of each row's cells. The signatures of a row's strips add up to the row's."""
-    return cells.row_signatures(*block.arrays, block.origin[1])
+def row_signatures(block: Block, unlisted: float = 0.0) -> np.ndarray:
+    """A hash of each row's cells. The signatures of a row's strips add up to the row's.
+
+    With `block.zeros`, it is that of the dense block whose other cells are `unlisted`.
+    """
+    listed = cells.row_signatures(*block.arrays, block.origin[1])
+    if not block.zeros:
+        return listed
+    plain, every = np.full_like(block.lo, unlisted), np.ones(len(block.lo), bool)
+    replaced = row_signatures(replace(block, lo=plain, hi=plain, mask=every, zeros=False))
+    return listed - replaced + row_signatures(_one_row(block, unlisted))
+
+
+def _one_row(block: Block, value: float, mask: Any = True) -> Block:
+    values = np.full((1, block.shape[1]), value, block.lo.dtype)
+    return Block.dense(values, values, np.full(values.shape, mask), block.origin)
 
 
 @dataclass(frozen=True)
@@ -130,7 +143,17 @@ class Survey:
             columns, sigma = block.positions()[1][known], block.sigma[known].astype(np.float64)
             of_sigma = [np.bincount(columns, sigma**-power, width) for power in (0, 0.5, 0.25)]
         moments = Moments(observed, centre, first, second)
-        return cls(moments, levels, *(*counts, *sums, *of_sigma))
+        listed = cls(moments, levels, *(*counts, *sums, *of_sigma))
+        return listed + cls._of_zeros(block) if block.zeros else listed
+
+    @classmethod
+    def _of_zeros(cls, block: Block) -> Self:
+        """Of the cells that a sparse block does not list."""
+        counts = block.shape[0] - np.bincount(block.positions()[1], minlength=block.shape[1])
+        zeros = cls.of(_one_row(block, 0.0, counts > 0))
+        for each in (zeros.observed, zeros.exact, zeros.logless, zeros.levels.count):
+            each[:] = counts
+        return zeros
 
     @classmethod
     def side_by_side(cls, strips: list[Self]) -> Self:

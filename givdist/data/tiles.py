@@ -75,19 +75,13 @@ class Tile:
             return np.tile(np.ones(len(right), right.dtype) @ right, (len(self.starts) - 1, 1))
         if self.columns is None:
             return weights.reshape(-1, len(right)) @ right
-        if self.zeros and not weights.any():
-            return np.zeros((len(self.observed), right.shape[1]), right.dtype)
         return sparse.gather_rows(self.starts, self.columns, weights, right)
 
-    def add_column_sums(
-        self, out: np.ndarray, weights: np.ndarray | None, left: np.ndarray
-    ) -> None:
+    def add_column_sums(self, out: np.ndarray, weights: np.ndarray, left: np.ndarray) -> None:
         """`out += weights.T @ left`."""
-        if weights is None:
-            out += left.sum(0)
-        elif self.columns is None:
+        if self.columns is None:
             out += weights.reshape(len(left), -1).T @ left
-        elif not self.zeros or weights.any():
+        else:
             sparse.scatter_columns(self.starts, self.columns, weights, left, out)
 
     def by_cell(self, by_column: np.ndarray) -> np.ndarray:

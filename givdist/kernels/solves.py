@@ -218,8 +218,8 @@ def newton_steps(
     `curvature` is the weighted sum of the other side's `second_moments`: `G`, then `D` if it has
     that. With `P` the packed prior precision times the row's weight, `H = G + P + diag(stiffness)`,
     and the slope is `gradient - D x - P (x - m)`. Only as many variables move as `lower` has
-    columns. `covariance` receives `H⁻¹`, if it has columns. One row of `lower`, `prior_weight` or
-    `stiffness` serves for all.
+    columns. `covariance` receives `H⁻¹`, if it has columns. One row of `curvature`, `lower`,
+    `prior_weight` or `stiffness` serves for all.
     """
     count, width = factors.shape
     size = lower.shape[1]
@@ -227,12 +227,14 @@ def newton_steps(
     has_spread = curvature.shape[1] > whole + 1
     moved, log_det = factors.copy(), np.zeros(count)
     sums = np.empty((2 * whole if has_spread else packed, LANES))
-    hessian, spread = sums[:packed], sums[whole:]
+    hessian, spread = np.empty((packed, LANES)), sums[whole:]
+    alike = len(curvature) == len(stiffness) == len(prior_weight) == 1
     root, x, work = np.empty((packed, LANES)), np.empty((width, LANES)), np.empty((7, size, LANES))
     slope, room, least, diagonals = work[3], work[4], work[5], work[6]
     weights = np.empty((1, LANES))
     for first in range(0, count, LANES):
-        _to_lanes(curvature, first, sums)
+        if first < len(curvature):
+            _to_lanes(curvature, first, sums)
         _to_lanes(gradient, first, slope)
         _to_lanes(factors, first, x)
         if first < len(lower):
@@ -241,8 +243,10 @@ def newton_steps(
             _to_lanes(stiffness, first, diagonals)
         _to_lanes(prior_weight, first, weights)
         weight, ridge = load(weights, 0), less(0.0, 0.0) + 1e-100
+        for entry in range(packed):
+            store(hessian, entry, load(sums, entry) + weight * prior_precision[entry])
         for i in range(size):
-            ridge += load(hessian, packed_at(i, i)) * (1e-3 / size)
+            ridge += load(sums, packed_at(i, i)) * (1e-3 / size)
         for i in range(size):
             total = load(slope, i)
             if has_spread:
@@ -252,17 +256,19 @@ def newton_steps(
             store(slope, i, total)
             store(room, i, larger(load(least, i) - load(x, i), -1e100))
             # Rounding in the sums must not make H indefinite. This leaves the optimum in place.
-            diagonal = load(hessian, packed_at(i, i))
-            diagonal += jitter * (diagonal + ridge) + load(diagonals, i)
-            store(hessian, packed_at(i, i), diagonal)
-        for entry in range(packed):
-            store(hessian, entry, load(hessian, entry) + weight * prior_precision[entry])
+            extra = jitter * (load(sums, packed_at(i, i)) + ridge) + load(diagonals, i)
+            store(hessian, packed_at(i, i), load(hessian, packed_at(i, i)) + extra)
         _bounded_step(hessian, slope, room, jitter, root, work)
         for i in range(size):
             store(slope, i, larger(load(x, i) + load(work[0], i), load(least, i)))
             store(room, i, 1.0)
         _from_lanes(slope, first, moved)
-        if covariance.shape[1]:
+        if covariance.shape[1] and alike and first:
+            for n in range(first, min(first + LANES, count)):
+                log_det[n] = log_det[0]
+                for entry in range(packed):
+                    covariance[n, entry] = covariance[0, entry]
+        elif covariance.shape[1]:
             factorise(hessian, room, jitter, root)
             own = log_det[first : first + LANES]
             for i in range(size):

@@ -202,9 +202,10 @@ class Counts:
         return {name: values.clip(lo, hi) for name, values in out.items()} | {"std": variance**0.5}
 
     def quantile(self, lo: np.ndarray, hi: np.ndarray, shares: np.ndarray) -> np.ndarray:
-        by_draw = np.broadcast_arrays(self.mean, self.excess, lo, hi, shares)
-        draws = zip(*by_draw, strict=True)
-        return np.array([Counts(*own[:2], self.scaling)._quantile(*own[2:]) for own in draws])
+        draws = zip(*np.broadcast_arrays(self.mean, self.excess, lo, hi, shares), strict=True)
+        return np.array(
+            [Counts(mean, more, self.scaling)._quantile(*rest) for mean, more, *rest in draws]
+        )
 
     def _quantile(self, lo: np.ndarray, hi: np.ndarray, shares: np.ndarray) -> np.ndarray:
         found, is_gap = np.empty(len(lo)), np.isinf(lo) & np.isinf(hi)

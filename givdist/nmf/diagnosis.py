@@ -38,7 +38,8 @@ class _LookSweep(NewtonSweep):
 
     def row_sums(self, tile: Tile, row_state: np.ndarray, columns: Columns) -> tuple[Sums, Sums]:
         rows, spec = np.ascontiguousarray(row_state[:, : self.spec.width]), columns.spec
-        fitted, logs = tile.product(rows, columns.side.factors), linearise(tile, rows, columns)[1]
+        fitted = tile.product(rows, columns.side.factors)
+        logs = linearise(tile, fitted.copy(), columns)[1]
         found, q = [], 0.0
         if logs is not None and len(far := np.flatnonzero(logs > _FAR)):
             row = np.searchsorted(tile.starts, far, "right") - 1

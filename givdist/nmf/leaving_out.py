@@ -24,7 +24,8 @@ LEAST_KEPT = 1e-4
 
 def without_own(tile: Tile, rows: Side, columns: Columns) -> tuple[np.ndarray, ...]:
     """By cell: the mean and variance of its fitted value without it, and its curvature."""
-    terms, _, _ = linearise(tile, rows.factors, columns)
+    fitted = tile.product(rows.factors, columns.side.factors)
+    terms, _, _ = linearise(tile, fitted.copy(), columns)
     precision = tile.by_cell(columns.precision).astype(np.float64)
     curvature = precision * (1 if terms.curvature is None else terms.curvature)
     slope, width = precision * terms.slope, len(columns.precision)
@@ -38,8 +39,9 @@ def without_own(tile: Tile, rows: Side, columns: Columns) -> tuple[np.ndarray, .
     column_kept, row_kept = (np.maximum(1 - curvature * F, LEAST_KEPT) for F in (of_column, of_row))
     of_column, of_row = of_column / column_kept, of_row / row_kept
     variance = of_column + of_row + curvature * of_column * of_row
-    fitted = tile.product(rows.factors, columns.side.factors).astype(np.float64)
-    mean, variance = columns.spec.likelihood[homes].moved(fitted, -slope * variance, variance)
+    mean, variance = columns.spec.likelihood[homes].moved(
+        fitted.astype(float), -slope * variance, variance
+    )
     return mean if columns.spec.intercept else mean.clip(0), variance, curvature
 
 

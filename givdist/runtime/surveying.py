@@ -11,9 +11,8 @@ import xarray as xr
 from dask.task_spec import List, TaskRef
 
 from givdist.data.block import Block
-from givdist.data.fields import BOUNDS, DIMS
 from givdist.data.matrix import from_bounds, is_lazy, shape_of
-from givdist.data.sparse import cell_count, from_records, has_zeros
+from givdist.data.sparse import cell_count, from_records
 from givdist.data.survey import Survey, row_signatures
 from givdist.errors import InputError
 from givdist.kernels.hashing import uniform
@@ -76,7 +75,8 @@ def survey_matrix(
     check: Callable[[Block], None] | None = None,
 ) -> Surveyed:
     """Raises `CellError` for a cell that is invalid, has no log, or is refused by `check`."""
-    grid = Grid(data, executor)
+    # On the log scale a zero is refused, and must be listed to be named.
+    grid = Grid(data, executor, keep_sparse=not log)
     plan = grid.plan
     shares = sampling.shares(data) if sampling else (0.0, 0.0)
     whole = shares == (1, 1) and not is_lazy(data)
@@ -105,7 +105,6 @@ def survey_matrix(
     if draw:
         chosen = _chosen(grid.shape, (0, 0), *draw)
         sample = _assemble_sample(pieces, *chosen)
-        sample = _without_zeros(sample) if has_zeros(data) else sample
     fingerprint = digest.hexdigest()[:16]
     return Surveyed(survey, assemble(home, list(signatures)), fingerprint, sample, *chosen)
 
@@ -138,7 +137,8 @@ def _look(block: Block, log: bool, check: Any, draw: Any) -> tuple[Survey, Any]:
         piece = piece if len(columns) == block.shape[1] else piece.take_columns(columns)
     signatures = content = row_signatures(block)
     if block.sigma is not None:
-        content = signatures + row_signatures(replace(block, lo=block.sigma, hi=block.sigma))
+        uncertainties = replace(block, lo=block.sigma, hi=block.sigma)
+        content = signatures + row_signatures(uncertainties, unlisted=np.nan)
     return Survey.of(block, log), _Look(signatures, content, piece)
 
 
@@ -158,23 +158,17 @@ def _assemble_sample(pieces: Any, rows: np.ndarray, columns: np.ndarray) -> xr.D
         }
         return from_bounds(**fields).assign_coords(row=rows, column=columns)
     names.remove("mask")
-    records, top = [], 0
+    records, top, zeros = [], 0, pieces[0][0].zeros
     for band in pieces:
         left = 0
         for piece in band:
             row, column = piece.positions()
-            listed = (row + top, column + left, *(piece.fields[name] for name in names))
-            records.append([array[piece.mask] for array in listed])
+            values = (np.where(piece.mask, piece.fields[name], np.nan) for name in names)
+            # Among zeros, a gap needs its record.
+            kept = piece.mask | zeros
+            records.append([array[kept] for array in (row + top, column + left, *values)])
             left += piece.shape[1]
         top += band[0].shape[0]
     row, column, lo, hi, *sigma = (np.concatenate(same) for same in zip(*records, strict=True))
-    return from_records(row, column, lo, hi, pd.Index(rows), pd.Index(columns), *sigma)
-
-
-def _without_zeros(dense: xr.Dataset) -> xr.Dataset:
-    lo, hi, mask = (dense[name].values for name in BOUNDS)
-    listed = np.nonzero((lo != 0) | (hi != 0) | ~mask)
-    lo, hi = (np.where(mask[listed], each[listed], np.nan) for each in (lo, hi))
-    (row, column), (rows, columns) = listed, (dense.get_index(dim) for dim in DIMS)
-    sigma = dense["sigma"].values[listed] if "sigma" in dense else None
-    return from_records(row, column, lo, hi, rows, columns, sigma).assign_attrs(absent="zero")
+    sample = from_records(row, column, lo, hi, pd.Index(rows), pd.Index(columns), *sigma)
+    return sample.assign_attrs(absent="zero") if zeros else sample

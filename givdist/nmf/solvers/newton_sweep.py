@@ -42,6 +42,8 @@ class Columns(NamedTuple):
     leverage: np.ndarray
     weighted_factors: np.ndarray
     weighted_moments: np.ndarray
+    # Their sum: the curvature of a row whose every cell has a weight of 1.
+    total_moments: np.ndarray
 
 
 class RowSums(NamedTuple):
@@ -56,6 +58,8 @@ class RowSums(NamedTuple):
 
 class ColumnSums(NamedTuple):
     curvature: np.ndarray
+    # What every column's curvature has besides, from cells that all have one weight.
+    common: np.ndarray
     gradient: np.ndarray
     squares: np.ndarray
     information: np.ndarray
@@ -134,6 +138,7 @@ class NewtonSweep:
             log_det = np.full(len(factors), -spec.width * np.log(variance))
         precision = self.precision[strip]
         weight = precision.astype(dtype)[:, None]
+        moments = weight * self._second_moments(factors, covariance)
         return Columns(
             spec,
             first_column,
@@ -143,24 +148,30 @@ class NewtonSweep:
             precision,
             0 * precision if self.leverage is None else self.leverage[strip],
             weight * factors,
-            weight * self._second_moments(factors, covariance),
+            moments,
+            np.ones(len(moments), dtype) @ moments,
         )
 
     def row_sums(self, tile: Tile, row_state: np.ndarray, columns: Columns) -> tuple[Sums, Sums]:
         factors = np.ascontiguousarray(row_state[:, : self.spec.width])
-        terms, logs, _ = linearise(tile, factors, columns)  # 1
-        if not tile.zeros:
-            return self._row_sums(tile, terms, logs, columns), ()  # 2
-        zeros = Zeros.of(tile, factors, columns.side.factors, columns.spec)
-        sums = RowSums(*self._row_sums(tile, zeros.taken_from(terms), logs, columns))
-        zeros.add_by_row(
-            sums.curvature, sums.gradient, columns.weighted_moments, columns.weighted_factors
-        )
-        return sums, ()
+        fitted = tile.product(factors, columns.side.factors)
+        zeros = Zeros.of(tile, factors, columns.side.factors, fitted, columns.spec)
+        terms, logs, _ = linearise(tile, fitted, columns)  # 1
+        return self._row_sums(tile, terms, logs, columns, zeros), ()  # 2
 
-    def _row_sums(self, tile: Tile, terms: Terms, logs: Any, columns: Columns) -> Sums:
-        curvature = tile.row_sums(terms.curvature, columns.weighted_moments)
+    def _row_sums(
+        self, tile: Tile, terms: Terms, logs: Any, columns: Columns, zeros: Zeros | None
+    ) -> Sums:
+        terms = zeros.taken_from(terms) if zeros else terms
+        common = zeros.quadratic if zeros else float(terms.curvature is None)
+        shape = len(tile.observed), len(columns.total_moments)
+        curvature = np.broadcast_to(common * columns.total_moments, shape)
+        if terms.curvature is not None:
+            own = tile.row_sums(terms.curvature, columns.weighted_moments)
+            curvature = own + curvature if common else own
         gradient = tile.row_sums(terms.slope, columns.weighted_factors)
+        if zeros:
+            gradient -= zeros.pull_by_row(columns.weighted_factors)
         set_aside = np.zeros(len(gradient), gradient.dtype) if logs is None else tile.by_row(logs)
         times = self._times(tile) * (columns.first == 0)
         return RowSums(curvature, gradient, set_aside, tile.observed, times)
@@ -189,24 +200,26 @@ class NewtonSweep:
         rest = sum(tile.constant for tile in block.tiles)
         if not self._is_weighted:
             rest += block.exact_counts @ columns.spec.likelihood.constants(columns.precision)
-        curvature = np.zeros(columns.weighted_moments.shape, dtype)
-        gradient = np.zeros(columns.side.factors.shape, dtype)
-        return list(
-            ColumnSums(curvature, gradient, np.zeros(width), np.zeros(width), np.array([rest]))
-        )
+        shapes = columns.weighted_moments.shape, len(columns.total_moments), columns.plain.shape
+        by_column = np.zeros(width), np.zeros(width), np.array([rest])
+        return list(ColumnSums(*(np.zeros(shape, dtype) for shape in shapes), *by_column))
 
     def add_column_sums(
         self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: Columns
     ) -> None:
-        curvature, gradient, squares, information, rest = sums
+        curvature, common, gradient, squares, information, rest = sums
         times = self._times(tile) if self.row_weights else None
-        terms, _, misfit = linearise(tile, rows.state, columns, times)  # 4
+        fitted = tile.product(rows.state, columns.side.factors)
+        zeros = Zeros.of(tile, rows.state, columns.side.factors, fitted, columns.spec)
+        terms, _, misfit = linearise(tile, fitted, columns, times)  # 4
         moments = self._second_moments(rows.state, rows.covariance)
-        if tile.zeros:
-            zeros = Zeros.of(tile, rows.state, columns.side.factors, columns.spec)
+        if zeros:
             terms = zeros.taken_from(terms)
-            zeros.add_by_column(curvature, gradient, squares, information, moments)
-        tile.add_column_sums(curvature, terms.curvature, moments)
+            zeros.add_by_column(gradient, squares, information)
+        if weight := zeros.quadratic if zeros else float(terms.curvature is None):
+            common += np.full(len(moments), weight, moments.dtype) @ moments
+        if terms.curvature is not None:
+            tile.add_column_sums(curvature, terms.curvature, moments)
         tile.add_column_sums(gradient, terms.slope, rows.state)
         tile.add_squares(squares, terms.residuals, information, terms.information)
         if terms.information is None:
@@ -216,12 +229,15 @@ class NewtonSweep:
     def update_columns(self, sums: Sums, columns: Columns) -> tuple[np.ndarray, ColumnReport]:
         assert self.column_prior is not None
         spec, own, side, prior = columns.spec, ColumnSums(*sums), columns.side, self.column_prior
+        own = own._replace(curvature=own.curvature + own.common) if own.common.any() else own
         # Σ w F, the squared error that comes of not knowing the factors.
         unknown = 0 * own.squares
         if spec.propagates:
             unknown = np.einsum("jp,jp->j", own.curvature, variance_terms(side)).clip(0)
         squares, seen, dtype = own.squares + unknown, own.information > 0, side.factors.dtype
-        curvature, gradient = ((columns.precision[:, None] * s).astype(dtype) for s in own[:2])
+        curvature, gradient = (
+            (columns.precision[:, None] * s).astype(dtype) for s in (own.curvature, own.gradient)
+        )
         step = self._step(
             curvature, gradient, side.factors, spec.column_bounds, prior, seen, None, spec.pinned
         )
@@ -274,7 +290,7 @@ class NewtonSweep:
             stiffness = stiffness + np.pad(PIN * ~np.isnan(pinned), ((0, 0), (0, size - spec.rank)))
         covariance = np.zeros((len(factors), spec.covariance_size), factors.dtype)
         moved, log_det = newton_steps(
-            curvature,
+            usable(curvature if curvature.strides[0] else curvature[:1]),
             gradient,
             factors,
             usable(pull.lower),
@@ -296,12 +312,11 @@ class NewtonSweep:
 
 
 def linearise(
-    tile: Tile, rows: np.ndarray, columns: Columns, times: np.ndarray | None = None
+    tile: Tile, fitted: np.ndarray, columns: Columns, times: np.ndarray | None = None
 ) -> tuple[Terms, np.ndarray | None, float]:
     """The cells' terms with every weight applied; minus the logs of those of the heavy tails; and
-    the part of the misfit that is not in the squares."""
-    spec, fitted = columns.spec, tile.product(rows, columns.side.factors)
-    likelihood = spec.likelihood
+    the part of the misfit that is not in the squares. `fitted` is used up."""
+    spec, likelihood = columns.spec, columns.spec.likelihood
     terms = likelihood.linearise(tile, fitted, columns.precision, columns.leverage)
     logs, rest = None, 0.0
     if likelihood.tails < math.inf:
@@ -309,7 +324,7 @@ def linearise(
         terms, logs = tempered(terms, tile, reach, likelihood.tails > CHOICES[-1])
     if logs is not None:
         sums = np.zeros((len(reach), 1), logs.dtype)
-        times_each = np.ones(len(rows)) if times is None else times
+        times_each = np.ones(len(tile.observed)) if times is None else times
         tile.add_column_sums(sums, logs, times_each.astype(logs.dtype)[:, None])
         each = np.nan_to_num(columns.precision * reach**2 / 2, posinf=0)
         rest = float((each if spec.importance is None else each * spec.importance) @ sums[:, 0])

@@ -38,11 +38,11 @@ class SettleSweep(NewtonSweep):
                 break
         return state
 
-    def _row_sums(self, tile: Tile, terms: Terms, logs: Any, columns: Columns) -> Sums:
+    def _row_sums(self, tile: Tile, terms: Terms, logs: Any, columns: Columns, zeros: Any) -> Sums:
         precision = columns.precision.astype(terms.residuals.dtype)[:, None]
         squares = tile.row_sums(terms.residuals**2, precision)[:, 0]
         information = tile.row_sums(terms.information, np.ones_like(precision))[:, 0]
-        return *super()._row_sums(tile, terms, logs, columns), squares, information
+        return *super()._row_sums(tile, terms, logs, columns, zeros), squares, information
 
     def update_rows(self, sums: Sums, row_state: np.ndarray) -> Rows:
         spec, (*usual, squares, information) = self.spec, sums

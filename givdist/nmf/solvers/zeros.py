@@ -5,6 +5,7 @@ listed cell then adds its terms less a zero's.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -26,37 +27,37 @@ class Zeros:
     fitted: np.ndarray
 
     @classmethod
-    def of(cls, tile: Tile, rows: np.ndarray, columns: np.ndarray, spec: Spec) -> Self:
+    def of(cls, tile: Tile, rows: Any, columns: Any, fitted: np.ndarray, spec: Spec) -> Self | None:
+        """None if the tile lists every cell that counts."""
+        if not tile.zeros:
+            return None
         assert spec.zero_loss is not None
         linear, quadratic = spec.zero_loss
-        fitted = tile.product(rows, columns)
-        return cls(tile, rows, columns, linear.astype(rows.dtype), quadratic, fitted)
+        return cls(tile, rows, columns, linear.astype(rows.dtype), quadratic, fitted.copy())
 
     def taken_from(self, terms: Terms) -> Terms:
+        """The curvature is None if it is every cell's, listed or not."""
         assert terms.information is not None and terms.curvature is not None
+        curvature = terms.curvature - self.quadratic
         return terms._replace(
-            slope=terms.slope + self.tile.by_cell(self.linear) + self.quadratic * self.fitted,
-            curvature=terms.curvature - self.quadratic,
+            slope=terms.slope + self._linear_by_cell + self.quadratic * self.fitted,
+            curvature=curvature if curvature.any() else None,
             information=terms.information - 1,
         )
 
-    def add_by_row(self, curvature: Any, gradient: Any, moments: Any, weighted: Any) -> None:
-        """`moments` and `weighted` are the columns' second moments and factors, times precision."""
-        gradient -= self.linear @ weighted
-        if self.quadratic:
-            gradient -= self.quadratic * self.rows @ (self.columns.T @ weighted)
-            curvature += self.quadratic * moments.sum(0)
+    def pull_by_row(self, weighted: np.ndarray) -> np.ndarray:
+        """Toward zero. `weighted` is the columns' factors times their precision."""
+        return self.linear @ weighted + self.quadratic * self.rows @ (self.columns.T @ weighted)
 
-    def add_by_column(
-        self, curvature: Any, gradient: Any, squares: Any, information: Any, moments: Any
-    ) -> None:
-        """`moments` are the rows' second moments."""
+    def add_by_column(self, gradient: Any, squares: Any, information: Any) -> None:
         tile, linear = self.tile, np.outer(self.linear, self.rows.sum(0))
-        bent = self.quadratic * self.columns @ (self.rows.T @ self.rows)
+        bent = self.columns @ (self.quadratic * self.rows.T @ self.rows)
         gradient -= linear + bent
-        if self.quadratic:
-            curvature += self.quadratic * moments.sum(0)
         information += len(self.rows)
         squares += np.einsum("jk,jk->j", 2 * linear + bent, self.columns)
-        listed = (2 * tile.by_cell(self.linear) + self.quadratic * self.fitted) * self.fitted
+        listed = (2 * self._linear_by_cell + self.quadratic * self.fitted) * self.fitted
         tile.add_squares(np.zeros(len(squares)), listed, squares, -listed)
+
+    @cached_property
+    def _linear_by_cell(self) -> Any:
+        return self.tile.by_cell(self.linear) if self.linear.any() else 0.0
