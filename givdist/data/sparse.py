@@ -4,6 +4,7 @@
 `first_cell` gives each row's first record, so that a band of rows is a slice of the records.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import Any, Literal
 
@@ -148,8 +149,8 @@ def has_zeros(data: xr.Dataset) -> bool:
     return is_sparse(data) and data.attrs["absent"] == "zero"
 
 
-def as_block(data: xr.Dataset) -> Block:
-    """A matrix in memory as one block."""
+def as_block(data: xr.Dataset, keep_sparse: bool = False) -> Block:
+    """A matrix in memory as one block. With `keep_sparse`, its zeros stay unlisted."""
     fields: dict[str, Any] = {
         name: np.ascontiguousarray(data.variables[name].values) for name in fields_of(data)
     }
@@ -157,7 +158,9 @@ def as_block(data: xr.Dataset) -> Block:
         return Block.dense(origin=(0, 0), **fields)
     columns = data.variables["cell_column"].values
     block = Block(shape_of(data), (0, 0), starts=row_starts(data), columns=columns, **fields)
-    return block.with_zeros() if has_zeros(data) else block
+    if not has_zeros(data):
+        return block
+    return replace(block, zeros=True) if keep_sparse else block.with_zeros()
 
 
 def cell_count(data: xr.Dataset) -> int:

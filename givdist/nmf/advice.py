@@ -6,20 +6,16 @@ import numpy as np
 
 from givdist.likelihoods import tails
 from givdist.likelihoods.normal import Normal
-from givdist.nmf.candidates import Attempt, SampleProblem
-from givdist.nmf.choice import Choice
+from givdist.nmf.candidates import Attempt, Candidate, SampleProblem
 from givdist.nmf.problem import Problem
-from givdist.nmf.state import Factors
 from givdist.runtime.executor import Executor
 from givdist.runtime.surveying import survey_matrix
 
 
-def log_scale_gain(
-    sample: SampleProblem, choice: Choice, linear: Factors | None, executor: Executor
-) -> float | None:
+def log_scale_gain(sample: SampleProblem, linear: Candidate, executor: Executor) -> float | None:
     """How much higher a left-out cell's log-likelihood is there. None if it is not worth a try."""
     problem = sample.problem
-    if linear is None or not choice.likelihood.is_skewed or not problem.table.survey.has_logs:
+    if not linear.spec.likelihood.is_skewed or not problem.table.survey.has_logs:
         return None
     settings = replace(problem.settings, log=True, known=None, weak=(), bounds={})
     stats = survey_matrix(problem.data, Executor(), log=True)
@@ -27,17 +23,12 @@ def log_scale_gain(
         stats, sample=problem.data, rows=sample.rows, columns=np.arange(problem.shape[1])
     )
     logs = SampleProblem.of(Problem.of(problem.data, stats, settings), stats)
-    spec = logs.problem.spec(choice.rank, Normal.first_guess(logs.problem.table, tails.HEAVY))
-    fits = (
-        (logs.judge, spec, logs.fit(Attempt(spec), executor).factors),
-        (
-            replace(sample.judge, rounded=False),
-            problem.spec(choice.rank, choice.likelihood),
-            linear,
-        ),
-    )
+    likelihood = Normal.first_guess(logs.problem.table, tails.HEAVY)
+    attempt = Attempt(logs.problem.spec(linear.spec.rank, likelihood))
+    (logged,) = logs.side_by_side(SampleProblem.fit, [attempt], executor)
+    judges = logs.judge, replace(sample.judge, rounded=False)
     on_logs, as_it_is = (
         spec.likelihood.calibrated_score(judge.left_out(spec, fit)[0]) + judge.to_data_units()
-        for judge, spec, fit in fits
+        for judge, (spec, fit, _) in zip(judges, (logged, linear), strict=True)
     )
     return on_logs - as_it_is

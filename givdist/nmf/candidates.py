@@ -1,5 +1,6 @@
 """Quick fits of a sample, as independent tasks: to choose a model by, and to start from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, Self
 
@@ -17,11 +18,14 @@ from givdist.nmf.starts.random import random_start
 from givdist.nmf.starts.spectral import spectral_start
 from givdist.nmf.state import Factors
 from givdist.runtime.executor import Executor
-from givdist.runtime.surveying import Sampling, Surveyed
+from givdist.runtime.surveying import Sampling, Surveyed, as_sample
 
 SAMPLE = Sampling(cells=2**22, rows=2**17, least_rows=256, least_per_column=64)
 # Fits are judged on whole rows with about this many cells, and on this many rows at the least.
 JUDGED_CELLS, JUDGED_ROWS = 2**15, 32
+# With this many cells to a column, a component's own factors cost a left-out cell a tenth of the
+# `slack`, so more rows would not change the choice. A slight thinning is not worth a second fit.
+CELLS_PER_COLUMN, MOST_THINNED = 2000, 0.6
 QUICK_TOL, QUICK_MAX_ITER = 2e-3, 100
 
 
@@ -75,6 +79,29 @@ class SampleProblem:
     @property
     def judged(self) -> int:
         return int(self.judge.block.mask.sum())
+
+    def thinned(self) -> Self:
+        """Enough of its rows to choose a model by. They include those that judge."""
+        problem, width = self.problem, self.problem.shape[1]
+        share = max(CELLS_PER_COLUMN * width, JUDGED_CELLS) / max(problem.listed, 1)
+        if share > MOST_THINNED:
+            return self
+        rows = np.union1d(np.flatnonzero(uniform(0, self.rows, 1) < share), self.judge.rows)
+        block = as_block(problem.data, keep_sparse=True).take_rows(rows)
+        problem = problem.on_sample(as_sample([[block]], rows, self.columns), np.arange(width))
+        judge = replace(self.judge, rows=np.searchsorted(rows, self.judge.rows))
+        return replace(self, problem=problem, judge=judge, rows=self.rows[rows])
+
+    def side_by_side(
+        self, work: Callable[..., Any], attempts: list[Attempt], executor: Executor
+    ) -> list[Any]:
+        """`work(sample, attempt, executor)` for each. Local threads share one that is alone.
+
+        On a cluster, each of a small fit's passes would cost more to schedule than to do.
+        """
+        if len(attempts) == 1 and not executor.remote:
+            return [work(self, attempts[0], executor)]
+        return executor.map(work, attempts, self)
 
     def with_settings(self, **changes: Any) -> Self:
         settings = replace(self.problem.settings, **changes)

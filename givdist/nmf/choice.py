@@ -5,19 +5,12 @@ from typing import Any, Self
 
 import numpy as np
 
-from givdist.data.sparse import has_zeros
 from givdist.likelihoods import from_stored
 from givdist.likelihoods.base import Likelihood
+from givdist.nmf.advice import log_scale_gain
 from givdist.nmf.candidates import Attempt, Candidate, SampleProblem
-from givdist.nmf.selection import (
-    FIRST_RANK,
-    choose_likelihood,
-    choose_rank,
-    first_guesses,
-    highest_rank,
-    refined,
-    revise,
-)
+from givdist.nmf.ranks import FIRST_RANK, choose_rank, highest_rank
+from givdist.nmf.selection import choose_likelihood, first_guesses, refined, revise
 from givdist.nmf.solvers.base import State
 from givdist.nmf.state import Factors
 from givdist.runtime.executor import Executor
@@ -57,17 +50,20 @@ def choose(
     sample: SampleProblem, wants_start: bool, executor: Executor
 ) -> tuple[Choice, Factors | None]:
     """The model; and if one `wants_start`, a fit of the sample that is good enough for that."""
-    settings = sample.problem.settings
+    settings, thin = sample.problem.settings, sample.thinned()
     scores, candidate, likelihood = None, None, first_guesses(sample.problem)[0]
     if settings.adapts or settings.rank is None:
-        candidate, scores = choose_model(sample, None, executor)
+        candidate, scores = choose_model(thin, None, executor)
         likelihood = candidate.spec.likelihood
     rank = candidate.spec.rank if candidate else settings.rank
     assert rank is not None
     choice = Choice(rank, sample.on_whole(likelihood), scores and scores.scores.to_dict("tight"))
+    if candidate and wants_start:
+        choice = replace(choice, log_scale_gain=log_scale_gain(thin, candidate, executor))
+    if thin is not sample:
+        candidate = None  # it may lack a source that few rows show, and passes would not find it
     problem, width = sample.problem, sample.whole.shape[1]
-    cells = problem.data.sizes["cell"] if has_zeros(problem.data) else problem.cells
-    thick = problem.shape[1] == width and cells >= LEAST_SAMPLE_CELLS * rank * width
+    thick = problem.shape[1] == width and problem.listed >= LEAST_SAMPLE_CELLS * rank * width
     if not wants_start or not (sample.is_whole or thick or (settings.starts or 1) > 1):
         return choice, None
     start, starts = _best_start(sample, choice.rank, likelihood, candidate, executor)
@@ -110,9 +106,8 @@ def _best_start(
     if count == 1 and (sample.is_whole or random):
         return warm, None
     if count == 1:
-        return sample.fit(
-            Attempt(spec, warm or settings.seed, tol=SAMPLE_TOL), executor
-        ).factors, None
+        attempt = Attempt(spec, warm or settings.seed, tol=SAMPLE_TOL)
+        return sample.side_by_side(SampleProblem.fit, [attempt], executor)[0].factors, None
     tol = settings.tol if settings.tol and sample.is_whole else max(settings.tol, SAMPLE_TOL)
     attempts = [
         Attempt(spec, settings.seed + 2 * n, random or n > 0, tol, settings.max_iter)

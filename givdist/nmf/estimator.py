@@ -23,7 +23,7 @@ from givdist.nmf.labelled import LabelledPredictions
 from givdist.nmf.model import Model
 from givdist.nmf.posterior import paired
 from givdist.nmf.problem import Problem
-from givdist.nmf.selection import RankSelection
+from givdist.nmf.ranks import RankSelection
 from givdist.nmf.settings import MAX_RANK, Settings
 from givdist.nmf.sources import Sources
 from givdist.nmf.starts.given import InitialFactors
@@ -410,7 +410,7 @@ def select_rank(data: Any, ranks: Iterable[int] | None = None, **parameters: Any
     with current_executor() as executor, naming_cells(data):
         stats = fitting.survey(data, settings, replace(SAMPLE, seed=settings.seed), executor)
         sample = SampleProblem.of(Problem.of(data, stats, settings), stats)
-        return choose_model(sample, ranks, executor)[1]
+        return choose_model(sample.thinned(), ranks, executor)[1]
 
 
 def matrix_to_fit(source: Any, likelihood: str, **table_options: Any) -> xr.Dataset:

@@ -11,7 +11,6 @@ from givdist.data.sparse import as_block, cell_count
 from givdist.errors import ClusterError, InputError, option
 from givdist.likelihoods.base import Likelihood
 from givdist.likelihoods.counts import Poisson
-from givdist.nmf.advice import log_scale_gain
 from givdist.nmf.candidates import SAMPLE, SampleProblem
 from givdist.nmf.choice import Choice, choose
 from givdist.nmf.diagnosis import Diagnosis, diagnose, outlier_table
@@ -121,9 +120,7 @@ def fit(
 
     def chosen() -> _Run:
         assert sample is not None
-        choice, start = choose(sample, given is None, executor)
-        gain = log_scale_gain(sample, choice, start, executor)
-        return run(replace(choice, log_scale_gain=gain), start)
+        return run(*choose(sample, given is None, executor))
 
     likelihood = first_guesses(problem)[0]
     told = settings.rank is not None and not from_sample and (settings.starts or 1) == 1

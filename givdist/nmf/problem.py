@@ -1,5 +1,6 @@
 """A matrix, with all that is settled about it before a model is chosen."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -116,6 +117,15 @@ class Problem:
     @property
     def shape(self) -> tuple[int, int]:
         return shape_of(self.data)
+
+    @property
+    def listed(self) -> int:
+        """The observed cells, less the zeros of a sparse matrix."""
+        return self.data.sizes["cell"] if has_zeros(self.data) else self.cells
+
+    @property
+    def density(self) -> float:
+        return min(self.cells / math.prod(self.shape), 1.0)
 
     @property
     def least_rank(self) -> int:

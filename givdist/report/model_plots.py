@@ -7,7 +7,7 @@ from matplotlib.ticker import MaxNLocator
 
 from givdist.errors import InputError
 from givdist.nmf.estimator import IntervalNMF
-from givdist.nmf.selection import RankSelection
+from givdist.nmf.ranks import RankSelection
 from givdist.report import drawing
 from givdist.report.drawing import EXACT, FAINT, HALF, INK, INTERVAL, styled_axes
 from givdist.report.fitted import check_factorisation

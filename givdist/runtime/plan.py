@@ -12,6 +12,8 @@ from givdist.runtime.config import current_config
 
 # A task should outweigh its overhead, but not hold up a pass for long.
 LEAST_CELLS, MOST_CELLS = 2**19, 2**24
+# That many cells are worth a task if each adds to this many sums, as at rank 6.
+USUAL_SUMS = 54
 # What one more task costs, as a share of a full block.
 TASK_OVERHEAD = 0.02
 MOST_SUM_BYTES = 2**28
@@ -105,6 +107,7 @@ def plan_blocks(layout: Layout, cost: Cost, resources: Resources) -> Plan:
     load = max(load, height / cost.most_rows)
     # A sparse cell costs about as much time as ten dense ones, and a row's solve as fifty.
     work = read_cells * (1 if layout.starts is None else 10) + 50 * height
+    work *= max(1, cost.per_column // USUAL_SUMS)
     count = max(math.ceil(load), min(resources.threads // len(strips), work // LEAST_CELLS), 1)
     if count > resources.threads:
         count = _round_up(count, resources.threads)

@@ -104,7 +104,7 @@ def survey_matrix(
     sample, chosen = data if whole else None, [np.arange(size * whole) for size in grid.shape]
     if draw:
         chosen = _chosen(grid.shape, (0, 0), *draw)
-        sample = _assemble_sample(pieces, *chosen)
+        sample = as_sample(pieces, *chosen)
     fingerprint = digest.hexdigest()[:16]
     return Surveyed(survey, assemble(home, list(signatures)), fingerprint, sample, *chosen)
 
@@ -149,7 +149,8 @@ def _join_band(strips: list[_Look], home: Any, band: slice) -> tuple[Any, int, l
     return signatures, int(mixed.astype(np.uint64).sum()), [look.piece for look in strips]
 
 
-def _assemble_sample(pieces: Any, rows: np.ndarray, columns: np.ndarray) -> xr.Dataset:
+def as_sample(pieces: Any, rows: np.ndarray, columns: np.ndarray) -> xr.Dataset:
+    """One matrix in memory, from blocks that are listed by band and then by strip."""
     names = list(pieces[0][0].fields)
     if pieces[0][0].columns is None:
         fields = {

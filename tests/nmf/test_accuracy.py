@@ -90,7 +90,7 @@ def test_log_scale_components_are_the_separate_sources():
 def test_a_very_wide_matrix_starts_as_well_from_some_of_its_columns(monkeypatch, scale):
     values = planted(60, 900, 3, dtype=np.float64).values + 1
     whole = givdist.IntervalNMF(3, scale=scale, max_iter=3).fit(values).score(values)
-    monkeypatch.setattr("givdist.nmf.starts.spectral.MOST_STAND_IN_COLUMNS", 200)
+    monkeypatch.setattr("givdist.nmf.starts.stand_in.LEAST_SKETCH", 200)
     some = givdist.IntervalNMF(3, scale=scale, max_iter=3).fit(values).score(values)
     assert some == pytest.approx(whole, abs=0.02)
 

@@ -81,4 +81,8 @@ def start_from_columns(tiles: TiledGrid, spec: Spec, fitted: Factors) -> Factors
     sweep = NewtonSweep(spec, fitted.precision, fitted.leverage, prior)
     for _ in range(ROW_PASSES if spec.likelihood.is_quadratic else CURVED_ROW_PASSES):
         rows = tiles.sweep(sweep, rows, fitted.columns).rows
-    return replace(fitted, rows=rows, columns=Side.of(fitted.columns, spec).factors, fitted=True)
+    factors, covariance = Side.of(fitted.columns, spec)
+    # The columns will be known that much better from all the rows.
+    share = 1.0 if fitted.rows is None else len(fitted.rows) / tiles.grid.shape[0]
+    columns = Side(factors, share * covariance).packed()
+    return replace(fitted, rows=rows, columns=columns, fitted=True)
