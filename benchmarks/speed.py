@@ -96,7 +96,7 @@ def exact_and_sparse(run):
     from cmfrec import CMF
     from scipy.sparse import coo_matrix
 
-    shape = run.rows(20_000), run.pick(5000, 200)
+    shape = run.rows(20_000), run.pick(5000, 2000)
     count = 100 * shape[0]
     row, column, values, noiseless = planted_records(*shape, 16, count + count // 20, run.seed)
     train, test = slice(count), slice(count, None)
