@@ -5,43 +5,30 @@ the linear estimate of each from the rest of its row.
 """
 
 from dataclasses import dataclass
-from itertools import pairwise
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from givdist.impute.cells import LEAST_ROWS, RowValues
 from givdist.impute.prediction import Normals
 from givdist.kernels.conditionals import conditional_moments
-from givdist.kernels.layers import add_embeddings, find_bins, rectify
+from givdist.kernels.layers import Encoded, Layers, find_bins, predict
+from givdist.kernels.strips import aligned_copy
 from givdist.runtime.graph import usable
 
 # Each cell is looked up among coarse bins, which rows share, and fine ones, which tell apart values
-# such as two departure times.
+# such as two departure times. A second set of coarse bins straddles the first's edges.
 COARSE_BINS, MOST_BINS, ROWS_PER_BIN = 16, 512, 100
 # The bins of all the columns together. More would make each step of training slow.
-MOST_ENTRIES = 8192
+MOST_ENTRIES = 4096
 # The covariance is that of a Student t with this many degrees of freedom.
 FREEDOM, REWEIGHINGS = 8, 5
-# The network changes the log of a standard deviation by no more than this.
-MOST_RESCALING = 5.0
 LEAST_VARIANCE = 1e-8
-# A shift is measured in this many of the linear estimate's standard deviations, up to the column's.
-SHIFT_REACH = 4.0
-
-
-class Encoded(NamedTuple):
-    """Rows as the network sees them, and the linear normal for each unknown cell."""
-
-    inputs: np.ndarray
-    entries: np.ndarray
-    mean: np.ndarray
-    std: np.ndarray
 
 
 @dataclass(frozen=True)
 class Encoder:
-    """`entries[j, bin]` are the rows of the embeddings for column `j`: a coarse and a fine one."""
+    """`entries[j, bin]` are the rows of the embeddings for column `j`, one for each set of bins."""
 
     mean: np.ndarray
     precision: np.ndarray
@@ -83,16 +70,18 @@ class Encoder:
             find_bins(usable(self.edges), lo, usable(known))
             + np.arange(width) * self.entries.shape[1]
         )
-        entries = self.entries.reshape(-1, 2).take(bins, axis=0).reshape(len(bins), 2 * width)
-        return Encoded(inputs, entries, filled, std)
+        entries = np.concatenate(self.entries, dtype=np.intp).take(bins, axis=0)
+        entries = entries.reshape(len(bins), self.entries[:, 0].size)
+        return Encoded(usable(inputs), entries, filled, std)
 
 
 def _entries(edges: np.ndarray) -> np.ndarray:
     """Bins between equal edges hold nothing, and get no entry. A gap has the last of its column."""
     width, bins = len(edges), edges.shape[1] + 1
-    starts = np.ones((2, width, bins + 1), bool)
-    starts[1, :, 2:-1] = np.diff(edges) > 0
-    starts[0] = np.arange(bins + 1) % max(bins // COARSE_BINS, 1) == 0
+    starts, span = np.ones((3, width, bins + 1), bool), max(bins // COARSE_BINS, 1)
+    starts[0, :, 1:-1] = np.arange(1, bins) % span == 0
+    starts[1, :, 1:-1] = np.arange(1, bins) % span == span // 2
+    starts[2, :, 2:-1] = np.diff(edges) > 0
     return np.moveaxis(starts.cumsum().reshape(starts.shape) - 1, 0, -1).astype(np.int32, "C")
 
 
@@ -105,28 +94,13 @@ class Weights:
     biases: tuple[np.ndarray, ...]
 
     @classmethod
-    def start(cls, encoder: Encoder, units: int, rng: np.random.Generator) -> Self:
-        """The last layer is zero, so that training starts from the linear estimates."""
-        sizes = [3 * len(encoder.mean), units, units, 2 * len(encoder.mean)]
-        layers = [rng.normal(0, a**-0.5, (a, b)).astype(np.float32) for a, b in pairwise(sizes)]
-        layers[-1][:] = 0
-        embeddings = np.zeros((encoder.entries.max() + 1, units), np.float32)
-        return cls(embeddings, tuple(layers), tuple(np.zeros(n, np.float32) for n in sizes[1:]))
+    def of(cls, own: Layers) -> Self:
+        biases = (own.first_bias, own.second_bias, own.last_bias)
+        return cls(own.embeddings, (own.first, own.second, own.last.T), biases)
 
-    def forward(self, encoded: Encoded) -> list[np.ndarray]:
-        """The inputs of each layer, and then the outputs."""
-        signals = [encoded.inputs]
-        for layer, bias in zip(self.layers[:-1], self.biases, strict=False):
-            sums = signals[-1] @ layer
-            if len(signals) == 1:
-                add_embeddings(usable(self.embeddings), encoded.entries, sums)
-            rectify(sums, usable(bias))
-            signals.append(sums)
-        return [*signals, signals[-1] @ self.layers[-1] + self.biases[-1]]
-
-    def in_float64(self) -> Self:
-        """Sums in float32 would differ visibly with the number of rows in a batch."""
-        return type(self)(self.embeddings, tuple(x.astype(float) for x in self.layers), self.biases)
+    def for_kernels(self) -> Layers:
+        first, second, last = self.layers
+        return Layers(*map(aligned_copy, (self.embeddings, first, second, last.T, *self.biases)))
 
 
 @dataclass(frozen=True)
@@ -136,14 +110,8 @@ class DeepNetwork:
 
     def predict(self, rows: RowValues, wanted: np.ndarray, withheld: bool) -> Normals:
         encoded = self.encoder.encode(rows.values, rows.known)
-        shift, rescaling = np.hsplit(self.weights.in_float64().forward(encoded)[-1], 2)
-        variance = np.exp(2 * rescaling.clip(-MOST_RESCALING, MOST_RESCALING)) * encoded.std**2
-        return encoded.mean + shift * shift_size(encoded.std), variance + LEAST_VARIANCE
-
-
-def shift_size(std: np.ndarray) -> np.ndarray:
-    """Where the linear estimate is all but exact, the network must not spoil it."""
-    return np.minimum(std * SHIFT_REACH, 1)
+        mean, std = predict(self.weights.for_kernels(), encoded, usable(wanted))
+        return mean, std**2 + LEAST_VARIANCE
 
 
 @dataclass(frozen=True)

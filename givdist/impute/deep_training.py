@@ -6,7 +6,7 @@ workers and chunks do not change the result. A table too large to hold takes sev
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -14,11 +14,12 @@ from dask.task_spec import List, TaskRef
 
 from givdist.data.block import Block
 from givdist.impute.branch import Branch
-from givdist.impute.deep import MOST_RESCALING, DeepNetwork, Encoder, Weights, shift_size
+from givdist.impute.deep import DeepNetwork, Encoder, Weights
 from givdist.impute.hiding import Hiding
 from givdist.impute.model import ImputerModel
 from givdist.kernels.hashing import uniform
-from givdist.kernels.layers import adam_step, embedding_slopes, rectified_slopes
+from givdist.kernels.layers import Encoded, Layers, adam_step, add_slopes, shrink_rows
+from givdist.kernels.strips import aligned_copy
 from givdist.runtime.executor import Executor
 from givdist.runtime.graph import Graph
 from givdist.runtime.grid import Grid
@@ -32,12 +33,14 @@ BATCH, ROUND_STEPS, WARMING_STEPS = 1024, 100, 20
 # Rows visited, for each variable up to a point, and for the root of the number of rows.
 VISITS, MOST_VARIABLES = 650, 16
 # One variable of a row is hidden, and each other with this probability, up to a usual number.
-ALSO_HIDDEN, MOST_HIDDEN = 0.15, 4
+ALSO_HIDDEN, MOST_HIDDEN = 0.1, 4
 # These were chosen on the long tables of the benchmarks.
-# Adam's step for the embeddings and the last layer, and Muon's for the hidden layers.
-ADAM_RATE, MUON_RATE, EMBEDDING_DECAY = 0.006, 0.045, 0.3
-# In standard deviations. A larger miss pulls no harder.
-LARGEST_PULL = 30.0
+# The steps: Adam's for the embeddings, Muon's for the hidden layers, and Adam's for the rest.
+EMBEDDING_RATE, MUON_RATE, ADAM_RATE, MUON_DECAY = 0.016, 0.03, 0.006, 0.02
+# Most fine bins tell nothing that coarse ones do not, and would only learn noise. So embeddings are
+# drawn toward zero, by this part of their step over the root of the number of bins, since a bin's
+# evidence grows as the root of its rows. One that has grown past the knee is drawn less.
+SHRINKAGE, KNEE = 1.8, 0.12
 SCHULZ_STEPS = 3
 # The larger layers are for a table with more columns or more rows than these.
 UNITS, FEW_COLUMNS, FEW_ROWS = (128, 256), 32, 2_000_000
@@ -80,11 +83,11 @@ class _Job:
 
 
 class _State(NamedTuple):
-    """The weights as one list, and the optimisers' averages of their slopes and squared slopes."""
+    """The weights, and the optimisers' averages of their slopes and squared slopes."""
 
-    weights: list[np.ndarray]
-    momenta: list[np.ndarray]
-    squares: list[np.ndarray]
+    weights: Layers
+    momenta: Layers
+    squares: Layers
 
 
 def train_deep(
@@ -102,9 +105,8 @@ def train_deep(
     plan = _Plan.of(height, width, hiding.variable.max() + 1)
     job = _Job(model, replace(branch, predictor=None), encoder, hiding, held_out, plan, seed)
     units = UNITS[width > FEW_COLUMNS or height > FEW_ROWS]
-    start = Weights.start(encoder, units, np.random.default_rng(seed))
-    arrays = [start.embeddings, *start.layers, *start.biases]
-    state = _State(arrays, [0 * x for x in arrays], [0 * x for x in arrays])
+    start = _starting_weights(encoder, units, np.random.default_rng(seed))
+    state = _State(start, _zeros_like(start), _zeros_like(start))
     grid, codes = Grid(data, pool, Cost(whole_rows=True)), model.categories.codes(data)
     for number in range(plan.passes):
 
@@ -124,12 +126,25 @@ def train_deep(
             return [current]
 
         (state,) = grid.run(build, "Training on every row")
-    return DeepNetwork(encoder, _weights(state))
+    return DeepNetwork(encoder, Weights.of(state.weights))
 
 
-def _weights(state: _State) -> Weights:
-    embeddings, *rest = state.weights
-    return Weights(embeddings, tuple(rest[: len(rest) // 2]), tuple(rest[len(rest) // 2 :]))
+def _starting_weights(encoder: Encoder, units: int, rng: np.random.Generator) -> Layers:
+    """The last layer is zero, so that training starts from the linear estimates."""
+    width = len(encoder.mean)
+    return Layers(
+        embeddings=np.zeros((encoder.entries.max() + 1, units), np.float32),
+        first=rng.normal(0, (3 * width) ** -0.5, (3 * width, units)).astype(np.float32),
+        second=rng.normal(0, units**-0.5, (units, units)).astype(np.float32),
+        last=np.zeros((2 * width, units), np.float32),
+        first_bias=np.zeros(units, np.float32),
+        second_bias=np.zeros(units, np.float32),
+        last_bias=np.zeros(2 * width, np.float32),
+    )
+
+
+def _zeros_like(weights: Layers) -> Layers:
+    return Layers(*(aligned_copy(0 * each) for each in weights))
 
 
 def _deal(job: _Job, block: Block, codes: np.ndarray, number: int) -> list[np.ndarray]:
@@ -154,68 +169,51 @@ def _average(states: list[_State]) -> _State:
     if len(states) == 1:
         return states[0]
     kinds = zip(*states, strict=True)
-    return _State(*([np.mean(same, 0) for same in zip(*kind, strict=True)] for kind in kinds))
+    return _State(*(Layers(*(np.mean(x, 0) for x in zip(*kind, strict=True))) for kind in kinds))
 
 
 def _train(job: _Job, shard: np.ndarray, state: _State, turn: int, number: int) -> _State:
     """One round on one shard."""
-    state, plan = _State(*([x.copy() for x in kind] for kind in state)), job.plan
-    rng, weights = np.random.default_rng([job.seed, turn, number]), _weights(state)
+    state, plan = _State(*(Layers(*map(aligned_copy, kind)) for kind in state)), job.plan
+    rng, slopes = np.random.default_rng([job.seed, turn, number]), _zeros_like(state.weights)
     # The rounds of a pass go on through one order of the rows, so that each row has its turn.
     order = np.random.default_rng([job.seed, number]).permutation(len(shard))
     order = order.take(turn * plan.steps * BATCH + np.arange(plan.steps * BATCH), mode="wrap")
     total = plan.passes * plan.rounds * plan.steps
+    shrinkage = EMBEDDING_RATE * SHRINKAGE / np.sqrt(job.encoder.edges.shape[1] + 1)
     for step, part in enumerate(cut(len(order), BATCH), turn * plan.steps):
-        slopes = _slopes(job, weights, shard[order[part]], rng)
+        add_slopes(state.weights, *_hidden(job, shard.take(order[part], axis=0), rng), slopes)
         pace = min((step + 1) / WARMING_STEPS, 1, 1.5 * (1 - step / total))
-        for n, (own, slope, momentum, squares) in enumerate(
-            zip(state.weights, slopes, *state[1:], strict=True)
-        ):
-            if 0 < n < len(weights.layers):
-                momentum *= 0.9
-                momentum += slope
-                own -= pace * MUON_RATE * _orthogonalised(slope + 0.9 * momentum)
-            else:
-                decay = pace * ADAM_RATE * EMBEDDING_DECAY * (n == 0)
-                settings = np.array(
-                    [
-                        pace * ADAM_RATE,
-                        decay,
-                        max(0.01, 1 / (step + 1)),
-                    ],
-                    np.float32,
-                )
-                adam_step(own.ravel(), slope.ravel(), momentum.ravel(), squares.ravel(), settings)
+        _descend(state, slopes, step, pace)
+        shrink_rows(state.weights.embeddings, pace * shrinkage, KNEE)
     return state
 
 
-def _slopes(job: _Job, weights: Weights, values: np.ndarray, rng: Any) -> list[np.ndarray]:
-    """Hide some cells, and take the slopes of the loss on them."""
-    (height, width), variables = values.shape, job.hiding.variable.max() + 1
+def _hidden(job: _Job, values: np.ndarray, rng: np.random.Generator) -> tuple[Encoded, np.ndarray]:
+    """The rows with some cells hidden, and those cells among NaNs."""
+    height, variables = len(values), job.hiding.variable.max() + 1
     chosen = rng.random((height, variables), np.float32) < min(ALSO_HIDDEN, MOST_HIDDEN / variables)
     chosen[np.arange(height), rng.integers(variables, size=height)] = True
-    known = ~np.isnan(values)
-    wanted = job.hiding.with_companions(chosen[:, job.hiding.variable], rng.random(height) < 0.5)
-    encoded, wanted = job.encoder.encode(values, known & ~wanted), np.flatnonzero(wanted & known)
-    *signals, outputs = weights.forward(encoded)
-    at = wanted + wanted // width * width
-    size, linear_std = shift_size(encoded.std.take(wanted)), encoded.std.take(wanted)
-    std = linear_std * np.exp(outputs.take(at + width).clip(-MOST_RESCALING, MOST_RESCALING))
-    miss = (encoded.mean.take(wanted) + size * outputs.take(at) - values.take(wanted)) / std
-    miss = miss.clip(-LARGEST_PULL, LARGEST_PULL)
-    # The normal likelihood would neglect the uncertain cells, where most of the error lies, and
-    # the squared error the precise ones. This lies between the two.
-    slope = np.zeros_like(outputs)
-    slope.put(at, miss * size * np.sqrt(std + 0.05))
-    slope.put(at + width, 0.1 * (1 - miss**2).clip(-8))
-    layers, biases = [signals[-1].T @ slope], [slope.sum(0)]
-    for n in range(len(signals) - 1, 0, -1):
-        slope = slope @ weights.layers[n].T
-        biases.insert(0, rectified_slopes(slope, signals[n]))
-        layers.insert(0, signals[n - 1].T @ slope)
-    embeddings = np.zeros_like(weights.embeddings)
-    embedding_slopes(slope, encoded.entries, embeddings)
-    return [embeddings, *layers, *biases]
+    wanted = chosen.take(job.hiding.variable, axis=1)
+    wanted = job.hiding.with_companions(wanted, rng.random(height) < 0.5)
+    return job.encoder.encode(values, ~(np.isnan(values) | wanted)), np.where(
+        wanted, values, np.nan
+    )
+
+
+def _descend(state: _State, slopes: Layers, step: int, pace: float) -> None:
+    """Take a step in place, and clear the `slopes`."""
+    for name, own, momentum, squares, slope in zip(Layers._fields, *state, slopes, strict=True):
+        if name in ("first", "second"):
+            momentum *= 0.9
+            momentum += slope
+            own *= 1 - pace * MUON_RATE * MUON_DECAY
+            own -= pace * MUON_RATE * _orthogonalised(slope + 0.9 * momentum)
+        else:
+            rate = pace * (EMBEDDING_RATE if name == "embeddings" else ADAM_RATE)
+            flat = (each.ravel() for each in (own, slope, momentum, squares))
+            adam_step(*flat, np.float32(rate), np.float32(max(0.01, 1 / (step + 1))))
+        slope.fill(0)
 
 
 def _orthogonalised(matrix: np.ndarray) -> np.ndarray:
