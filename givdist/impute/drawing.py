@@ -21,9 +21,12 @@ from givdist.impute.prediction import LEAST_VARIANCE
 from givdist.kernels.conditionals import truncated_draws
 from givdist.kernels.hashing import uniform
 from givdist.runtime.executor import Executor
+from givdist.runtime.plan import cut
 
 # In standard deviations. No draw of a gap would reach a bound that is further away.
 IN_REACH = 8.0
+# A task draws up to this many tables, which share their set-up.
+AT_ONCE = 10
 
 
 class _State(NamedTuple):
@@ -49,10 +52,15 @@ def draw_tables(
 ) -> list[Any]:
     width, codes = data.sizes["column"], model.categories.codes(data)
     size = 4 * _width(model) + sum(len(own.levels) for own in model.categories.each)
-    lazy = model.grid(data, pool, 1 + size // width)
+    lazy = model.grid(data, pool, min(n, AT_ONCE) + size // width)
     state = lazy.map_rows(_packed_state, model, max(size, 1), codes)
-    small = model.without_predictors()
-    return [lazy.map_rows(_draw_block, (small, seed, d), width, codes, state) for d in range(n)]
+    small, tables = model.without_predictors(), []
+    for numbers in (range(n)[part] for part in cut(n, AT_ONCE)):
+        found = lazy.map_rows(
+            _draw_block, (small, seed, numbers), len(numbers) * width, codes, state
+        )
+        tables += [found[:, part] for part in cut(len(numbers) * width, width)]
+    return tables
 
 
 def draw_codes(
@@ -75,7 +83,7 @@ def _width(model: ImputerModel) -> int:
 
 
 def _seed(*parts: int) -> int:
-    return int(np.random.default_rng(parts).integers(2**62))
+    return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
 def _packed_state(model: ImputerModel, block: Block, codes: np.ndarray) -> np.ndarray:
@@ -171,49 +179,65 @@ def _codes_block(
         own = some[part]
         state = _state(model, batch, codes[own])
         for d in range(n):
-            joint, where = _branch(model).posterior.sample(seed, d), block.origin[0] + own
-            drawn[own, d] = _draw_levels(model, joint, state, codes[own], _seed(seed, d, 0), where)[
-                1
-            ]
+            joint, positions = _branch(model).posterior.sample(seed, d), block.origin[0] + own
+            _, levels = _draw_levels(model, joint, state, codes[own], _seed(seed, d, 0), positions)
+            drawn[own, d] = levels
     return drawn.reshape(len(codes), -1)
 
 
 def _draw_block(
-    shared: tuple[ImputerModel, int, int], block: Block, codes: np.ndarray, packed: np.ndarray
+    shared: tuple[ImputerModel, int, range], block: Block, codes: np.ndarray, packed: np.ndarray
 ) -> np.ndarray:
-    model, seed, d = shared
-    branch, out = _branch(model), np.empty(block.shape, block.lo.dtype)
-    joint, count = branch.posterior.sample(seed, d), len(branch.columns)
+    """The tables of those numbers, side by side."""
+    model, seed, numbers = shared
+    lo, hi = _spans(block)
+    out, largest = np.repeat(lo[:, None], len(numbers), axis=1), np.finfo(lo.dtype).max
+    some = np.flatnonzero((lo < hi).any(1))
+    joints = {d: _branch(model).posterior.sample(seed, d) for d in numbers}
+    for part, batch in model.batches(block.take_rows(some)):
+        own = some[part]
+        state, positions = _State.unpacked(model, packed[own]), block.origin[0] + own
+        values = _draw_rows(model, joints, batch, state, codes[own], seed, positions)
+        values, least, most = values[..., model.positions], lo[own], hi[own]
+        values = values.clip(least, most).clip(-largest, largest)
+        out[own] = np.where(least == most, least, values).swapaxes(0, 1)
+    return out.reshape(len(out), -1)
+
+
+def _draw_rows(
+    model: ImputerModel,
+    joints: dict[int, Joint],
+    block: Block,
+    state: _State,
+    codes: np.ndarray,
+    seed: int,
+    positions: np.ndarray,
+) -> np.ndarray:
+    """By table, row and column of the fit. Each table has its number, and a joint model."""
+    branch, working = _branch(model), np.empty((len(joints), *block.shape))
+    # These columns do not vary, and so are not in the joint model.
     steady = np.setdiff1d(np.arange(model.width), branch.columns)
-    for part, batch in model.batches(block):
-        state, positions = (
-            _State.unpacked(model, packed[part]),
-            batch.origin[0] + np.arange(batch.shape[0]),
-        )
-        cells = _draw_levels(model, joint, state, codes[part], _seed(seed, d, 0), positions)[0]
+    own, places = branch.scales[steady], positions[:, None] * model.width + steady
+    if len(steady):
+        lo, hi = own.to_working(block.take_columns(steady))
+        lo = np.maximum(lo, np.minimum((own.floor - own.offset) / own.scale, hi))
+    for table, (d, joint) in zip(working, joints.items(), strict=True):
+        cells = _draw_levels(model, joint, state, codes, _seed(seed, d, 0), positions)[0]
         drawn = state.offset + state.slope * joint.draw(cells, _seed(seed, d, 1), positions)
-        working = np.empty(batch.shape)
-        working[:, branch.columns] = drawn[:, :count]
+        table[:, branch.columns] = drawn[:, : len(branch.columns)]
         if len(steady):
-            own, places = branch.scales[steady], positions[:, None] * model.width + steady
-            lo, hi = own.to_working(batch.take_columns(steady))
-            lo = np.maximum(lo, np.minimum((own.floor - own.offset) / own.scale, hi))
-            working[:, steady] = truncated_draws(_seed(seed, d, 2), places, 0, 1, lo, hi)
-        values = model.rounded(branch.scales.to_data(working))
-        values[:, ~branch.scales.observed] = np.nan
-        largest = np.finfo(out.dtype).max
-        out[part] = _inside_cells(values, batch)[:, model.positions].clip(-largest, largest)
-    return out
+            table[:, steady] = truncated_draws(_seed(seed, d, 2), places, 0, 1, lo, hi)
+    return np.where(branch.scales.observed, model.rounded(branch.scales.to_data(working)), np.nan)
 
 
-def _inside_cells(values: np.ndarray, block: Block) -> np.ndarray:
-    """Exact cells as they were. A cell with repeats stays within their span."""
+def _spans(block: Block) -> tuple[np.ndarray, np.ndarray]:
+    """The ends of each cell, which are infinite for a gap. Those of repeats span them all."""
     if block.columns is None:
         lo, hi, mask = (each.reshape(block.shape) for each in (block.lo, block.hi, block.mask))
     else:
         where = tuple(index[block.mask] for index in block.positions())
-        lo, hi = np.full(block.shape, np.inf), np.full(block.shape, -np.inf)
+        lo, hi = (np.full(block.shape, end, block.lo.dtype) for end in (np.inf, -np.inf))
         np.minimum.at(lo, where, block.lo[block.mask])
         np.maximum.at(hi, where, block.hi[block.mask])
         mask = lo <= hi
-    return np.where(mask, np.where(lo == hi, lo, values.clip(lo, hi)), values)
+    return np.where(mask, lo, -np.inf), np.where(mask, hi, np.inf)

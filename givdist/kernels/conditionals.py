@@ -9,72 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from givdist.kernels.hashing import scramble
+from givdist.kernels.hashing import uniform
 from givdist.kernels.jit import inlined, kernel
+from givdist.kernels.moments import quantiles
 
 # The chain starts from a draw of one interval after another, which is already close.
 GIBBS_SWEEPS = 8
-_STEP = np.uint64(0x9E3779B97F4A7C15)
-
-
-@inlined
-def _start(stream: np.ndarray, seed: int, position: int) -> None:
-    stream[0] = scramble(scramble(np.uint64(seed) + _STEP) + np.uint64(position) * _STEP)
-
-
-@inlined
-def _uniform(stream: np.ndarray) -> float:
-    stream[0] += _STEP
-    return (np.int64(scramble(stream[0]) >> np.uint64(12)) + 0.5) * 2.0**-52
-
-
-@inlined
-def _normal(stream: np.ndarray) -> float:
-    while True:
-        x, y = 2 * _uniform(stream) - 1, 2 * _uniform(stream) - 1
-        square = x * x + y * y
-        if square < 1:
-            return x * math.sqrt(-2 * math.log(square) / square)
-
-
-@inlined
-def _truncated(stream: np.ndarray, a: float, b: float) -> float:
-    """A standard normal on `(a, b)`, by rejection from whichever proposal suits the interval."""
-    if not a < b:
-        return a
-    sign = 1.0
-    if b < -a:
-        a, b, sign = -b, -a, -1.0
-    nearest = max(a, 0.0)
-    while True:
-        if (b - nearest) * (b + nearest) <= 2:
-            z = a + (b - a) * _uniform(stream)
-            accepted = -2 * math.log(_uniform(stream)) >= (z - nearest) * (z + nearest)
-        elif a < 0:
-            z = _normal(stream)
-            accepted = a < z < b
-        else:
-            rate = (a + math.hypot(a, 2)) / 2
-            z = a - math.log(_uniform(stream)) / rate
-            accepted = z <= b and -2 * math.log(_uniform(stream)) >= (z - rate) ** 2
-        if accepted:
-            return sign * z
-
-
-@kernel
-def _truncated_draws(seed: int, places: np.ndarray, a: np.ndarray, b: np.ndarray) -> np.ndarray:
-    out, stream = np.empty(len(a)), np.empty(1, np.uint64)
-    for n in range(len(a)):
-        _start(stream, seed, places[n])
-        out[n] = _truncated(stream, a[n], b[n])
-    return out
+# Rows take each step of their chains together, since quantiles are quick only in bulk.
+_BATCH = 64
 
 
 def truncated_draws(seed: int, places: Any, mean: Any, std: Any, lo: Any, hi: Any) -> np.ndarray:
     """A draw from each normal on `(lo, hi)`, which depends on `seed` and its integer place."""
     places, a, b = np.broadcast_arrays(places, (lo - mean) / std, (hi - mean) / std)
-    flat = (np.array(places, np.int64).ravel(), np.array(a).ravel(), np.array(b).ravel())
-    return np.clip(mean + std * _truncated_draws(int(seed), *flat).reshape(a.shape), lo, hi)
+    scores = quantiles(a.flatten(), b.flatten(), uniform(seed, places).ravel())
+    return np.clip(mean + std * scores.reshape(a.shape), lo, hi)
 
 
 @inlined
@@ -145,7 +94,6 @@ def conditional_moments(
     return means, variances
 
 
-@kernel
 def conditional_draws(
     mean: np.ndarray,
     precision: np.ndarray,
@@ -155,34 +103,71 @@ def conditional_draws(
     positions: np.ndarray,
 ) -> np.ndarray:
     """One joint draw of each row inside its bounds, which depends on `seed` and its position."""
-    width, out, stream = len(mean), lo.copy(), np.empty(1, np.uint64)
-    room = (np.empty(width, np.intp), np.empty((width, width)), np.empty(width), np.empty(width))
-    unknown, root, centre, deviation = room
-    # The intervals' precision, with the gaps integrated out.
-    marginal = np.empty((width, width))
-    for n in range(len(lo)):
-        gaps, count = _condition((mean, precision), lo[n], hi[n], room)
-        _start(stream, seed, positions[n])
-        for a in range(gaps, count):
-            for b in range(gaps, a + 1):
-                total = 0.0
-                for c in range(gaps, b + 1):
-                    total += root[a, c] * root[b, c]
-                marginal[a, b] = marginal[b, a] = total
-        for sweep in range(1 + GIBBS_SWEEPS * (count - gaps > 1)):
-            for a in range(count - 1, gaps - 1, -1):
-                if sweep == 0:
-                    sharpness = root[a, a]
-                    shift = -_later(root, deviation, a, count) / sharpness
-                else:
-                    sharpness, shift = math.sqrt(marginal[a, a]), deviation[a]
-                    for b in range(gaps, count):
-                        shift -= marginal[a, b] * deviation[b] / marginal[a, a]
-                j, middle = unknown[a], centre[a] + shift
-                low, high = (lo[n, j] - middle) * sharpness, (hi[n, j] - middle) * sharpness
-                deviation[a] = shift + _truncated(stream, low, high) / sharpness
-        for a in range(gaps - 1, -1, -1):
-            deviation[a] = (_normal(stream) - _later(root, deviation, a, count)) / root[a, a]
-        for a in range(count):
-            out[n, unknown[a]] = centre[a] + deviation[a]
+    cells = np.flatnonzero(lo < hi)
+    rows, columns = np.divmod(cells, len(mean))
+    chained = (np.isfinite(lo.take(cells)) | np.isfinite(hi.take(cells))).any()
+    shares = uniform(seed + np.arange(1 + GIBBS_SWEEPS * chained), positions[rows], columns)
+    counts = np.bincount(rows, minlength=len(lo))
+    return _draw_rows((mean, precision), lo, hi, shares, counts)
+
+
+@kernel
+def _draw_rows(
+    normal: Any, lo: np.ndarray, hi: np.ndarray, shares: np.ndarray, counts: np.ndarray
+) -> np.ndarray:
+    """`shares` are uniform, by sweep and unknown cell. `counts` are those cells in each row."""
+    out, width, firsts = lo.copy(), lo.shape[1], np.cumsum(counts) - counts
+    most, gaps = counts.max() if len(lo) else 0, np.empty(_BATCH, np.intp)
+    unknown, moving = np.empty((_BATCH, most), np.intp), np.empty(_BATCH, np.intp)
+    # `marginal` is the intervals' precision, with the gaps integrated out.
+    root, marginal = np.empty((_BATCH, most, most)), np.empty((_BATCH, most, most))
+    centre, deviation = np.empty((_BATCH, most)), np.empty((_BATCH, width))
+    low, high, share, std = np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH), np.empty(_BATCH)
+    for first in range(0, len(lo), _BATCH):
+        own = counts[first : first + _BATCH]
+        for r in range(len(own)):
+            room = (unknown[r], root[r], centre[r], deviation[r])
+            gaps[r] = _condition(normal, lo[first + r], hi[first + r], room)[0]
+            _integrate_gaps(root[r], gaps[r], own[r], marginal[r])
+        # The intervals one after another, then Gibbs sweeps over them, and last the gaps.
+        for sweep in range(len(shares) + 1):
+            gibbs, last = 0 < sweep < len(shares), sweep == len(shares)
+            for turn in range(1, own.max() + 1):
+                size = 0
+                for r in range(len(own)):
+                    a, n = own[r] - turn, first + r
+                    if a < 0 or (a < gaps[r]) != last or (gibbs and own[r] - gaps[r] < 2):
+                        continue
+                    if gibbs:
+                        pull, sharpness = 0.0, math.sqrt(marginal[r, a, a])
+                        for b in range(gaps[r], own[r]):
+                            pull += marginal[r, a, b] * deviation[r, b]
+                        deviation[r, a] -= pull / marginal[r, a, a]
+                    else:
+                        sharpness = root[r, a, a]
+                        deviation[r, a] = -_later(root[r], deviation[r], a, own[r]) / sharpness
+                    j, middle = unknown[r, a], centre[r, a] + deviation[r, a]
+                    low[size] = (lo[n, j] - middle) * sharpness
+                    high[size] = (hi[n, j] - middle) * sharpness
+                    share[size] = shares[0 if last else sweep, firsts[n] + a]
+                    moving[size], std[size] = r, 1 / sharpness
+                    size += 1
+                if size:
+                    scores = quantiles(low[:size], high[:size], share[:size])
+                    for k in range(size):
+                        score = min(max(scores[k], low[k]), high[k])
+                        deviation[moving[k], own[moving[k]] - turn] += std[k] * score
+        for r in range(len(own)):
+            for a in range(own[r]):
+                out[first + r, unknown[r, a]] = centre[r, a] + deviation[r, a]
     return out
+
+
+@inlined
+def _integrate_gaps(root: np.ndarray, gaps: int, count: int, marginal: np.ndarray) -> None:
+    for a in range(gaps, count):
+        for b in range(gaps, a + 1):
+            total = 0.0
+            for c in range(gaps, b + 1):
+                total += root[a, c] * root[b, c]
+            marginal[a, b] = marginal[b, a] = total
