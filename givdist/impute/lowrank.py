@@ -22,9 +22,9 @@ from givdist.impute.factors import (
 from givdist.impute.prediction import Normals
 
 LEAST_RANK, MOST_RANK = 8, 48
-MOST_STARTS, SWEEPS, LAST_SWEEPS = 8, 3, 10
+MOST_STARTS, SWEEPS, LAST_SWEEPS = 8, 3, 4
 # Another start is worth it while the last one lowered the noise to this share or less.
-SETTLED = 0.8
+SETTLED = 0.9
 # The prior on a column's noise counts as this many of its cells.
 NOISE_WEIGHTS = (1.0, 50.0)
 
@@ -78,6 +78,9 @@ def improved(rows: RowValues, factors: FactorModel, sweeps: int) -> FactorModel:
         if covariance.any():
             loadings, centre = loadings @ back, loadings.mean(0) @ back
             scatter = np.cov(loadings.T, bias=True) + back.T @ covariance.mean(0) @ back
+            # Few columns cannot show how many components' loadings go together.
+            doubt = rank / (rank + len(noise))
+            scatter = (1 - doubt) * scatter + doubt * np.diag(np.diag(scatter))
             precision = np.linalg.inv(scatter + LEAST_NOISE * np.eye(rank + 1))
         loadings, covariance = normal_posterior(
             sums / noise[:, None, None] + precision,

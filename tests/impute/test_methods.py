@@ -95,8 +95,10 @@ def test_the_default_beats_scikit_learn_and_its_ranges_are_calibrated():
 
 
 def test_spectra_are_filled_far_better_than_by_iterative_regression():
-    scores = imputation.accuracy([imputation.SPECTRA], [0.1], peers=("iterative",))
-    assert scores["ratio"].item() < 0.3
+    values = imputation.table(imputation.SPECTRA)
+    gappy = imputation.with_gaps(values, 0.1)
+    # scikit-learn's IterativeImputer, which is slow here, has an error of 0.000385.
+    assert imputation.error(givdist.NeuralImputer().fit_transform(gappy), values, gappy) < 0.000095
 
 
 def test_soil_under_raised_limits_is_estimated_and_drawn(real_table):
