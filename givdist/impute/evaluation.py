@@ -15,7 +15,7 @@ from givdist.impute.base import Imputer
 from givdist.impute.cells import RowBounds
 from givdist.impute.limits import raised, to_hide
 from givdist.impute.sample import TrainingSample
-from givdist.impute.screen import far_from_the_rest
+from givdist.impute.screen import beyond_fences
 from givdist.impute.standardising import default_scales, raw_cells
 from givdist.runtime.executor import current_executor
 
@@ -77,7 +77,7 @@ def evaluate(
         table = pd.DataFrame.from_dict(scores, orient="index", columns=["error", "coverage"])
         return table.assign(cells=len(truth)).sort_values("error")
 
-    exact = (cells.lo == cells.hi) & ~far_from_the_rest(cells.points) & found.varies
+    exact = (cells.lo == cells.hi) & ~beyond_fences(cells.points) & found.varies
     hidden = RowBounds.of(cells.lo, cells.hi).exact_rows().some_known(seed) & exact
     hidden &= (~cells.gaps & ~hidden).any(0) & ((cells.lo > 0) | ~own.logged)
     if not hidden.any():

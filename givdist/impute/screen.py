@@ -9,6 +9,8 @@ from typing import Self
 
 import numpy as np
 
+from givdist.data.block import Block
+from givdist.data.fences import Fences
 from givdist.impute.cells import FARTHEST, RowBounds, RowValues
 from givdist.impute.factors import FactorModel, pca_sweeps, supported_components
 from givdist.impute.lowrank import improved
@@ -42,7 +44,7 @@ class Screen:
     def of(cls, cells: RowBounds) -> Self:
         rows = _judged(cells)
         points = np.where(rows.known, rows.values, np.nan)
-        wild, usual = far_from_the_rest(points), points == _median(points)
+        wild, usual = beyond_fences(points), points == _median(points)
         farthest = np.abs(np.where(wild, 0, rows.values)).max(0, initial=USUAL_REACH)
         fence, rank = BEYOND_EXCUSE * np.ceil(farthest), supported_components(rows.known, RANK)
         apart = np.zeros_like(wild)
@@ -65,10 +67,10 @@ class Screen:
         return np.where(distance > 1, BEYOND_EXCUSE * distance, misses)
 
 
-def far_from_the_rest(points: np.ndarray) -> np.ndarray:
-    """The cells that stand apart from their column, whatever their rows say. Gaps are NaN."""
-    distances = np.abs(points / 2 - _median(points) / 2)
-    return distances > _limits(np.where(distances > 0, distances, np.nan))
+def beyond_fences(points: np.ndarray) -> np.ndarray:
+    """The cells that must not set their column's scale, whatever their rows say. Gaps are NaN."""
+    block = Block.dense(points, points, ~np.isnan(points))
+    return Fences.of(block).beyond(block).reshape(points.shape)
 
 
 def _median(values: np.ndarray) -> np.ndarray:

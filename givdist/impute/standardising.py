@@ -14,7 +14,7 @@ from givdist.data.scaling import Scaling
 from givdist.impute.cells import RowBounds
 from givdist.impute.sample import TrainingSample
 from givdist.impute.scales import Scales
-from givdist.impute.screen import far_from_the_rest
+from givdist.impute.screen import beyond_fences
 from givdist.impute.tobit import fit_marginals
 
 # After this many equal values, the next differs less than one time in ten (Laplace's rule).
@@ -66,7 +66,7 @@ def default_scales(
     With `one_scale`, a branch has logs in all its columns or in none.
     """
     raw = raw_cells(sample)
-    wild = far_from_the_rest(raw.points)
+    wild = beyond_fences(raw.points)
     tame = raw.without(wild)
     negative = ((tame.points < 0) | (tame.hi <= 0) & tame.intervals).any(0)
 

@@ -78,6 +78,11 @@ def test_outliers_are_listed_and_kept_and_an_episode_is_not_one():
     assert model.outliers(frame.iloc[20:]).empty
 
 
+def test_a_heavy_tail_is_no_outlier():
+    values = log_normal(600, 3, spread=2)
+    assert NeuralImputer().fit(values).outliers(values).empty
+
+
 def test_uncertain_cells_count_for_little():
     values, gappy = planted(200, 5)
     rng = np.random.default_rng(1)
@@ -199,7 +204,7 @@ def test_a_long_and_mostly_empty_table_is_filled_as_well_as_by_the_factorisation
     seen = np.random.default_rng(1).random(values.shape) < 0.03
     data = givdist.from_triplets(*np.nonzero(seen), values[seen], shape=values.shape)
     model = NeuralImputer().fit(data)
-    ours, peer = (each.complete(data) for each in (model, givdist.IntervalNMF().fit(data)))
+    ours, peer = (x.complete(data).compute() for x in (model, givdist.IntervalNMF().fit(data)))
     truth, gaps = values, ~seen
     assert "every row" in model.summary()
     assert rmse(ours["value"], truth, gaps) < 1.05 * rmse(peer["value"], truth, gaps)
