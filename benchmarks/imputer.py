@@ -77,9 +77,9 @@ def _typos(run):
     yield _row(f"one typo, in {len(names)} tables", measure, f"{worst:.3f}", "1.10")
 
 
-def _long(run):
+def _long(run, names=tables.LONG, label="long"):
     ratios = []
-    for name in run.pick(tables.LONG, ["ggplot2/diamonds"]):
+    for name in run.pick(names, list(names)[:1]):
         values = tables.long_table(name, run.rows(100_000), run.seed)
         gappy, filled = imputation.with_gaps(values, 0.1, run.seed), {}
 
@@ -91,9 +91,14 @@ def _long(run):
             speed = side_by_side(run, ours, peer, at_most=1)
         errors = {side: imputation.error(own, values, gappy) for side, own in filled.items()}
         ratios.append(errors["ours"] / errors["peer"])
-        yield _row(f"long, {name}", "error over boosted's", f"{ratios[-1]:.3f}", "1.03")
-        yield _row(f"long, {name}", "time on one core", speed["ratio (range)"], speed["target"])
-    yield _row("long", "error over boosted's", f"{gmean(ratios):.3f}", "0.97")
+        yield _row(f"{label}, {name}", "error over boosted's", f"{ratios[-1]:.3f}", "1.03")
+        yield _row(f"{label}, {name}", "time on one core", speed["ratio (range)"], speed["target"])
+    yield _row(label, "error over boosted's", f"{gmean(ratios):.3f}", "0.97")
+
+
+def _further(run):
+    if not run.toy:
+        yield from _long(run, tables.FURTHER_LONG, "further long")
 
 
 def with_blanks(frame, share, seed):
@@ -107,10 +112,21 @@ def with_blanks(frame, share, seed):
 def neural_fill(gappy):
     """Categories from `fill`, and numbers as they are estimated, without rounding."""
     imputer = NeuralImputer().fit(gappy)
-    numbers = imputer.transform(gappy)
-    return imputer.fill(gappy).assign(
-        **{n: numbers[n] for n in numbers if tables.is_number(gappy[n])}
-    )
+    filled = imputer.fill(gappy)
+    for name, numbers in imputer.transform(gappy).items():
+        filled[name] = (
+            numbers if tables.is_number(gappy[name]) else bracket_of(numbers, gappy[name])
+        )
+    return filled
+
+
+def bracket_of(numbers, answers):
+    """Answers such as `<6m` and `>6m` are filled with numbers. The answer that holds each."""
+    cells = givdist.read_table(answers.dropna().to_frame()).isel(column=0)
+    ends = pd.DataFrame({end: cells[end].values for end in ("lo", "hi")}, answers.dropna())
+    ends, numbers = ends[cells["mask"].values].drop_duplicates(), numbers.to_numpy()[:, None]
+    outside = np.maximum(ends["lo"].to_numpy() - numbers, numbers - ends["hi"].to_numpy())
+    return ends.index[outside.argmin(1)]
 
 
 def mixed_errors(frame, fills, seed=0, share=0.2):
@@ -201,7 +217,7 @@ def unseen_errors(name, seed=0, forests=tables.forests):
 
 
 def _unseen(run):
-    names = run.pick(tables.UNSEEN, ["MASS/Sitka"])
+    names = run.pick(tables.unseen(run.seed), ["MASS/Sitka"])
     errors = pd.concat({name: unseen_errors(name, run.seed, _forests(run)) for name in names})
     for kind, own in errors.dropna().groupby(level=1):
         own = own[(own > 0).all(axis=1)]
@@ -238,6 +254,7 @@ ROWS = {
     "chemistry": _chemistry,
     "typos": _typos,
     "long": _long,
+    "further": _further,
     "mixed": _mixed,
     "titres": _titres,
     "growth": _growth,
