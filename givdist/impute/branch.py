@@ -46,6 +46,10 @@ class Branch:
             np.hstack([own.hi, np.where(gaps, np.inf, indicators)]),
         )
 
+    def exact_numbers(self, cells: RowBounds) -> np.ndarray:
+        """Of those `cells`, the `columns` alone, with NaN for what is not exact."""
+        return np.where(cells.lo == cells.hi, cells.lo, np.nan)[:, : len(self.columns)]
+
     def variables(self, owners: np.ndarray) -> np.ndarray:
         """For each of the predictor's columns, the variable that it stands for."""
         count = len(self.columns)

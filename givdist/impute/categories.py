@@ -9,6 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from givdist.impute.cells import LEAST_ROWS
+from givdist.impute.profiles import Profiles
 from givdist.parsing.qualifiers import GAPS, fold
 
 # With more levels, or with under two rows to a level, it is an identifier or free text.
@@ -24,7 +25,7 @@ class Category:
     """`levels` run from the commonest, and the first `indicators` of them have a column each.
 
     The others are told apart by their `shares` alone. A row's probabilities depart from the shares
-    by the part `trust` of what is predicted.
+    by the part `trust` of what is predicted. One with many levels may have `profiles` of them too.
     """
 
     name: str
@@ -32,6 +33,7 @@ class Category:
     shares: np.ndarray
     indicators: int
     trust: float = 1.0
+    profiles: Profiles | None = None
 
     def codes(self, data: xr.Dataset) -> np.ndarray:
         """Each row's level. It is -1 for a blank, an unseen level or a table without the column."""
@@ -113,6 +115,10 @@ class Categories:
         owners = self.owners
         indicators = means[:, means.shape[1] - len(owners) :]
         return [own.probabilities(indicators[:, owners == n]) for n, own in enumerate(self.each)]
+
+    def averaged(self, means: list[np.ndarray]) -> list[np.ndarray]:
+        """The `probabilities`, averaged over the expected values of several branches."""
+        return [np.mean(own, 0) for own in zip(*map(self.probabilities, means), strict=True)]
 
 
 def blank_labels(data: xr.Dataset, name: str) -> np.ndarray:

@@ -25,7 +25,7 @@ WIDEST_MIXTURES, LEAST_FOR_MIXTURES = 128, 2
 AMPLE_FOR_MIXTURES, NARROWEST_LOW_RANK = 8, 6
 # A network's inputs are the filled row, compressed to at most this many principal axes.
 MOST_AXES = 10
-MOST_NETWORKS, MOST_CASES, MOST_STEPS = 64, 2000, 15
+MOST_NETWORKS, MOST_CASES, MOST_STEPS = 64, 2000, 10
 # A network has about one weight to this many cases, within these numbers of hidden units.
 CASES_PER_WEIGHT, UNITS = 8, (2, 8)
 # In choosing a column's blend, all the columns together count as this many of its cells.

@@ -9,10 +9,11 @@ from scipy import special
 
 from givdist.impute.blending import MOST_SHIFT
 from givdist.impute.branch import Branch
-from givdist.impute.categories import Categories
+from givdist.impute.categories import LEAST_INDICATORS, Categories
 from givdist.impute.cells import RowBounds
 from givdist.impute.model import ImputerModel
 from givdist.impute.prediction import CALIBRATED_LEVEL, LEAST_VARIANCE, POOLED_WEIGHT, Normals
+from givdist.impute.profiles import fit_profiles
 from givdist.impute.scales import Scales
 from givdist.kernels.moments import HALF_LOG_TWO_PI, truncated_moments
 
@@ -109,8 +110,10 @@ def choose_shares(branches: list[LeftOut]) -> np.ndarray:
     return np.where(bracketed, special.expit(gain / 2), shares)
 
 
-def scores(model: ImputerModel, branches: list[LeftOut], codes: np.ndarray) -> pd.DataFrame:
-    """A line for each column, and then for each category."""
+def scores(
+    model: ImputerModel, branches: list[LeftOut], chances: list[np.ndarray], codes: np.ndarray
+) -> pd.DataFrame:
+    """A line for each column, and then for each category, whose left-out `chances` are given."""
     first, last, shares = branches[0], branches[-1], model.shares
     reach, halfway = special.ndtri((1 + CALIBRATED_LEVEL) / 2), model.scale == "auto"
     value, lower, upper = (
@@ -140,37 +143,43 @@ def scores(model: ImputerModel, branches: list[LeftOut], codes: np.ndarray) -> p
         "coverage": inside.mean(),
         "log_share": log_share,
     }
-    chances = _chances(model.categories, branches)
     lines = [_category_scores(own, codes[:, n]) for n, own in enumerate(chances)]
     return pd.concat([pd.DataFrame(numbers), *lines], ignore_index=True)
 
 
-def trusted_categories(
-    categories: Categories, branches: list[LeftOut], codes: np.ndarray
-) -> Categories:
-    """Each with the `trust` that its left-out cells have earned.
+def judged_categories(
+    categories: Categories, branches: list[LeftOut], numbers: np.ndarray, codes: np.ndarray
+) -> tuple[Categories, list[np.ndarray]]:
+    """Each with the trust and the profiles that its left-out cells bear out, and its left-out
+    probabilities by row and level."""
+    means, sizes = [own.indicators for own in branches], [len(c.levels) for c in categories.each]
+    each = [
+        replace(own, trust=_trust(own.shares, chances, truth))
+        for own, chances, truth in zip(
+            categories.each, categories.averaged(means), codes.T, strict=True
+        )
+    ]
+    left_out = Categories(tuple(each)).averaged(means)
+    for n, own in enumerate(each):
+        if sizes[n] > LEAST_INDICATORS:
+            profiles, left_out[n] = fit_profiles(n, sizes, own.shares, left_out[n], numbers, codes)
+            each[n] = replace(own, profiles=profiles)
+    return Categories(tuple(each)), left_out
 
-    That is the slope of the truth on the predictions, both taken from the shares. It is shrunk as
-    James and Stein do, to nothing if it is within its standard error of zero.
+
+def _trust(shares: np.ndarray, chances: np.ndarray, truth: np.ndarray) -> float:
+    """The slope of the truth on the predictions, both taken from the shares.
+
+    It is shrunk as James and Stein do, to nothing if it is within its standard error of zero.
     """
-    found, all_chances = [], _chances(categories, branches)
-    for own, chances, truth in zip(categories.each, all_chances, codes.T, strict=True):
-        judged = (truth >= 0) & ~np.isnan(chances[:, 0])
-        predicted = chances[judged] - own.shares
-        agreement = (predicted * (np.eye(len(own.shares))[truth[judged]] - own.shares)).sum(1)
-        total, trust = agreement.sum(), 0.0
-        if total > 0:
-            # Two rows that agree by chance each vouch for the other, which doubles the variance.
-            variance = 2 * len(agreement) * agreement.var()
-            trust = (total - variance / total) / (predicted**2).sum()
-        found.append(replace(own, trust=float(np.clip(trust, 0, 1))))
-    return Categories(tuple(found))
-
-
-def _chances(categories: Categories, branches: list[LeftOut]) -> list[np.ndarray]:
-    """For each category, the left-out probabilities by row and level."""
-    each = (categories.probabilities(own.indicators) for own in branches)
-    return [np.mean(own, 0) for own in zip(*each, strict=True)]
+    judged = (truth >= 0) & ~np.isnan(chances[:, 0])
+    predicted = chances[judged] - shares
+    agreement = (predicted * (np.eye(len(shares))[truth[judged]] - shares)).sum(1)
+    if (total := agreement.sum()) <= 0:
+        return 0.0
+    # Two rows that agree by chance each vouch for the other, which doubles the variance.
+    variance = 2 * len(agreement) * agreement.var()
+    return float(np.clip((total - variance / total) / (predicted**2).sum(), 0, 1))
 
 
 def _category_scores(chances: np.ndarray, codes: np.ndarray) -> pd.DataFrame:

@@ -107,12 +107,17 @@ class ImputerModel:
             np.eye(len(own.levels))[codes[:, n]] * (codes[:, [n]] >= 0)
             for n, own in enumerate(each)
         ]
-        indicators = self.categories.to_working(codes[some])
-        for branch in self.branches if len(some) else ():
-            cells = branch.cells(block.take_rows(some), indicators)
-            means = predict_cells(branch.predictor, cells)[1][0]
-            for n, own in enumerate(self.categories.probabilities(means)):
-                found[n][some] += own * (codes[some][:, [n]] < 0) / len(self.branches)
+        if not len(some):
+            return found
+        rows, indicators = block.take_rows(some), self.categories.to_working(codes[some])
+        cells = [branch.cells(rows, indicators) for branch in self.branches]
+        pairs = zip(self.branches, cells, strict=True)
+        means = [predict_cells(branch.predictor, own)[1][0] for branch, own in pairs]
+        numbers = self.branches[-1].exact_numbers(cells[-1])
+        for n, chances in enumerate(self.categories.averaged(means)):
+            if profiles := each[n].profiles:
+                chances = profiles.probabilities(chances, each[n].shares, numbers, codes[some])
+            found[n][some] += chances * (codes[some][:, [n]] < 0)
         return found
 
     def to_dataset(self) -> xr.Dataset:

@@ -19,6 +19,7 @@ from givdist.impute.mixtures import Mixtures
 from givdist.impute.paper import RowNetworks
 from givdist.impute.posterior import FactorPosterior, NormalSamples
 from givdist.impute.prediction import Calibrated, Marginal
+from givdist.impute.profiles import CategoryProfile, NumberProfile, Profiles
 from givdist.impute.scales import Scales
 from givdist.impute.screen import Screen
 from givdist.impute.tsr import TrimmedScores
@@ -30,6 +31,7 @@ PARTS: dict[str, type] = {
     "Calibrated": Calibrated,
     "Categories": Categories,
     "Category": Category,
+    "CategoryProfile": CategoryProfile,
     "Compressed": Compressed,
     "DeepNetwork": DeepNetwork,
     "Encoder": Encoder,
@@ -40,6 +42,8 @@ PARTS: dict[str, type] = {
     "Member": Member,
     "Mixtures": Mixtures,
     "NormalSamples": NormalSamples,
+    "NumberProfile": NumberProfile,
+    "Profiles": Profiles,
     "RowNetworks": RowNetworks,
     "Scales": Scales,
     "Screen": Screen,

@@ -21,7 +21,7 @@ from givdist.impute.ensemble_training import (
 )
 from givdist.impute.every_row import EveryRow
 from givdist.impute.hiding import Hiding
-from givdist.impute.judging import LeftOut, choose_shares, likeliest, scores, trusted_categories
+from givdist.impute.judging import LeftOut, choose_shares, judged_categories, likeliest, scores
 from givdist.impute.limits import UnderLimits
 from givdist.impute.model import ImputerModel
 from givdist.impute.posterior import NormalSamples
@@ -39,8 +39,6 @@ SHORT_ROWS, SAMPLE_ROWS = 8_000, 6_000
 WIDEST_DEEP, MOST_DEEP_GAPS = 256, 64
 # Categories bring a table up to this width before they give up their rarer levels.
 USUAL_WIDTH = 64
-# In a smaller table, time is not worth saving.
-LARGE_CELLS = 50_000
 
 Trainer = Callable[[RowBounds, RowValues, Executor], Fitted]
 
@@ -81,7 +79,7 @@ def train_plain(
     branch = replace(branch, predictor=fitted.predictor)
     model = _model(sample, scale, [branch], Categories(), row_work)
     judged = [LeftOut.of(branch, cells, used, fitted.left_out)]
-    return Trained(model, fitted.facts, scores(model, judged, codes), len(sample.positions))
+    return Trained(model, fitted.facts, scores(model, judged, [], codes), len(sample.positions))
 
 
 def train_default(
@@ -103,8 +101,7 @@ def train_default(
     indicators, row_work = categories.to_working(codes), 10_000 * len(found)
     model = _model(sample, scale, [_untrained(each) for each in found], categories, row_work)
     # Beside a branch that is all logs, the linear one gets a small share, and so little time.
-    large = sample.block.shape[0] * width > LARGE_CELLS
-    minor = large and found[-1].scales.logged[found[-1].varies].all()
+    minor = found[-1].scales.logged[found[-1].varies].all()
     branches, judged, numbers = [], [], []
     for untrained, standardised in zip(model.branches, found, strict=True):
         settings = replace(settings, alike=standardised.alike)
@@ -135,16 +132,18 @@ def train_default(
     kept = tuple(
         own if n == best else replace(own, posterior=None) for n, own in enumerate(branches)
     )
+    exact = branches[-1].exact_numbers(numbers[-1])
+    categories, chances = judged_categories(categories, judged, exact, codes)
     model = replace(
         model,
-        categories=trusted_categories(categories, judged, codes),
+        categories=categories,
         branches=kept,
         shares=choose_shares(judged),
         likeliest=best,
         under_limits=limits,
     )
     trained_on = sample.height if {"deep_units", "rank"} & set(fitted.facts) else len(codes)
-    return Trained(model, fitted.facts, scores(model, judged, codes), trained_on)
+    return Trained(model, fitted.facts, scores(model, judged, chances, codes), trained_on)
 
 
 def _screened(branch: Branch, sample: TrainingSample, room: int) -> Branch:

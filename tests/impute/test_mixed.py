@@ -135,6 +135,28 @@ def test_the_steak_survey_is_filled_with_answers_that_it_allows(real_table):
     assert (filled[["Age", "Household Income"]] % 1 == 0).all(axis=None)
 
 
+def test_a_site_is_known_by_a_value_that_it_alone_has(tmp_path):
+    rng = np.random.default_rng(0)
+    site, heights = rng.integers(40, size=500), rng.permutation(40) * 7.5
+    table = pd.DataFrame({"site": site, "height": heights[site], "rain": rng.normal(size=500)})
+    table = table.assign(site="s" + table["site"].astype(str))
+    gappy = table.assign(site=table["site"].where(table.index >= 100))
+    NeuralImputer().fit(gappy).save(tmp_path / "model.zarr")
+    model = givdist.load_model(tmp_path / "model.zarr")
+    assert (model.fill(gappy)["site"] == table["site"])[:100].mean() > 0.9
+    assert model.scores_.loc["site", "error"] < 0.15
+    # A level of under five rows would give those rows away.
+    (category,) = model._model.categories.each
+    rare = category.shares * 400 < 4.5
+    assert rare.any()
+    assert not category.profiles.each[0].mean[rare].any()
+
+
+def test_an_answer_in_brackets_is_scored_by_its_bracket():
+    answers = pd.Series(["<6m", None, ">6m", ">6m"], name="length")
+    assert imputer.bracket_of(pd.Series([2.0, 7.0]), answers).tolist() == ["<6m", ">6m"]
+
+
 def test_a_category_that_nothing_predicts_keeps_its_shares():
     rng = np.random.default_rng(0)
     table = pd.DataFrame(rng.normal(size=(80, 4))).add_prefix("c")
