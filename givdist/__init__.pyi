@@ -20,7 +20,7 @@ from .jobs.job import submit as submit
 from .models import load_model as load_model
 from .nmf.bootstrap import bootstrap as bootstrap
 from .nmf.estimator import IntervalNMF as IntervalNMF
-from .nmf.estimator import select_rank as select_rank
+from .nmf.selection import select_rank as select_rank
 from .parsing.table import read_table as read_table
 from .report.page import write_report as write_report
 from .report.tables import export_factors as export_factors

@@ -1,5 +1,6 @@
 """Whatever a user passes as data, as an interval matrix."""
 
+import os
 from typing import Any
 
 import pandas as pd
@@ -27,6 +28,17 @@ def as_matrix(source: Any, **table_options: Any) -> xr.Dataset:
             'givdist.from_sparse(matrix, absent="zero") for counts, or "missing" for ratings.'
         )
     return from_bounds(source, source)
+
+
+def matrix_to_fit(source: Any, likelihood: str, **table_options: Any) -> xr.Dataset:
+    """`as_matrix`, but under the Poisson likelihood a table's `<5` is 0 to 4."""
+    from givdist.parsing.sources import is_table
+
+    source = as_pandas(source)
+    is_file = isinstance(source, str | os.PathLike) and is_table(source)
+    if likelihood == "poisson" and (is_file or isinstance(source, pd.DataFrame)):
+        table_options["counts"] = True
+    return as_matrix(source, **table_options)
 
 
 def _read(source: Any, table_options: dict[str, Any]) -> xr.Dataset:

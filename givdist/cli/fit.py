@@ -142,7 +142,7 @@ def _known_table(path: str) -> Any:
 def _fit(model: Any, source: str, table: dict[str, Any], output: str, overwrite: bool) -> str:
     from sklearn.base import clone
 
-    from givdist.nmf.estimator import matrix_to_fit
+    from givdist.inputs import matrix_to_fit
 
     data = matrix_to_fit(source, model.likelihood, **table)
     model = clone(model).fit_and_save(data, output, overwrite)
@@ -192,7 +192,8 @@ def rank(
 def _rank(
     source: str, table: dict[str, Any], ranks: list[int] | None, settings: dict[str, Any]
 ) -> str:
-    from givdist.nmf.estimator import matrix_to_fit, select_rank
+    from givdist.inputs import matrix_to_fit
+    from givdist.nmf.selection import select_rank
 
     selection = select_rank(
         matrix_to_fit(source, settings["likelihood"], **table), ranks, **settings

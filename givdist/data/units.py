@@ -187,11 +187,6 @@ def _terms(text: str, sign: int) -> list[tuple[float, str, int]]:
     return terms if all(size for size, _, _ in terms) else []
 
 
-def quantity_of(text: str) -> Hashable:
-    """What a unit measures. Two convert if this is equal."""
-    return _measure(read_unit(text))[0]
-
-
 def factor_between(source: str, target: str, *, implied: bool = False) -> float | None:
     """What a number in `source` is multiplied by, to be in `target`. None if nothing will do.
 

@@ -9,8 +9,8 @@ from givdist.likelihoods import from_stored
 from givdist.likelihoods.base import Likelihood
 from givdist.nmf.advice import log_scale_gain
 from givdist.nmf.candidates import Attempt, Candidate, SampleProblem
+from givdist.nmf.likelihood_choice import choose_likelihood, first_guesses, refined, revise
 from givdist.nmf.ranks import FIRST_RANK, choose_rank, highest_rank
-from givdist.nmf.selection import choose_likelihood, first_guesses, refined, revise
 from givdist.nmf.solvers.base import State
 from givdist.nmf.state import Factors
 from givdist.runtime.executor import Executor
@@ -71,7 +71,7 @@ def choose(
 
 
 def choose_model(
-    sample: SampleProblem, ranks: list[int] | None, executor: Executor
+    sample: SampleProblem, ranks: list[int] | None, executor: Executor, curve: bool = False
 ) -> tuple[Candidate, Any]:
     """A quick fit with the best likelihood and rank, and the `RankSelection` if there was one."""
     likelihood, adapts = first_guesses(sample.problem)[0], sample.problem.settings.adapts
@@ -83,12 +83,13 @@ def choose_model(
     if adapts and not (problem.looks_plain and likelihood.is_plain):
         rank = max(min(FIRST_RANK, highest_rank(problem)), problem.least_rank)
         likelihood = choose_likelihood(sample, rank, executor).spec.likelihood
-    selection, candidate = choose_rank(sample, likelihood, ranks, executor)
+    selection, candidate = choose_rank(sample, likelihood, ranks, executor, curve)
     if adapts:
         revision = revise(sample, candidate.spec, candidate.factors)
         candidate = refined(sample, candidate, revision, executor)
         if type(candidate.spec.likelihood) is not type(likelihood):
-            selection, candidate = choose_rank(sample, candidate.spec.likelihood, ranks, executor)
+            likelihood = candidate.spec.likelihood
+            selection, candidate = choose_rank(sample, likelihood, ranks, executor, curve)
     return candidate, selection
 
 

@@ -80,11 +80,13 @@ def diagnose(
 def outlier_table(found: list[Any], scaling: Scaling, data: xr.Dataset) -> pd.DataFrame:
     nothing = tuple(np.zeros(0, kind) for kind in (float, np.intp, np.intp, float, float))
     logs, row, column, point, fitted = map(np.concatenate, zip(nothing, *found, strict=True))
-    own, order = scaling[column], np.lexsort((column, row, -logs))
+    order = np.lexsort((column, row, -logs))
+    row, column, point, fitted = (each[order] for each in (row, column, point, fitted))
+    own = scaling[column]
     value = point * own.scale + own.offset
     # The way back from working units has rounded the last digits.
     digits = np.finfo(data["lo"].dtype).precision - (3 if data["lo"].dtype == np.float64 else 0)
     value = [float(f"{each:.{digits}g}") for each in (finite_exp(value) if own.log else value)]
     table = {"row": data.get_index("row")[row], "column": data.get_index("column")[column]}
     table |= {"value": np.array(value), "expected": own.to_data(fitted)}
-    return pd.DataFrame(table).iloc[order].reset_index(drop=True)
+    return pd.DataFrame(table, copy=False)

@@ -1,7 +1,5 @@
-"""`IntervalNMF` and `select_rank`: the public face of the factorisation."""
+"""`IntervalNMF`: the public face of the factorisation."""
 
-import os
-from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any, Self
 
@@ -14,22 +12,16 @@ from sklearn.base import ClassNamePrefixFeaturesOutMixin
 from givdist.data.estimates import check_level
 from givdist.data.matrix import naming_cells, shape_of
 from givdist.errors import InputError
-from givdist.estimator import check_count, completion
-from givdist.inputs import as_matrix
+from givdist.estimator import completion
+from givdist.inputs import matrix_to_fit
 from givdist.nmf import fitting, inference
-from givdist.nmf.candidates import SAMPLE, SampleProblem
-from givdist.nmf.choice import choose_model
 from givdist.nmf.labelled import LabelledPredictions
 from givdist.nmf.model import Model
 from givdist.nmf.posterior import paired
-from givdist.nmf.problem import Problem
-from givdist.nmf.ranks import RankSelection
-from givdist.nmf.settings import MAX_RANK, Settings
+from givdist.nmf.settings import Settings
 from givdist.nmf.sources import Sources
 from givdist.nmf.starts.given import InitialFactors
 from givdist.nmf.summary import q_expected, summarise
-from givdist.parsing.frames import as_pandas
-from givdist.parsing.sources import is_table
 from givdist.runtime.checkpoint import Checkpoint
 from givdist.runtime.executor import Executor, current_executor
 from givdist.runtime.footprint import Footprint
@@ -389,37 +381,6 @@ class IntervalNMF(ClassNamePrefixFeaturesOutMixin, Sources, LabelledPredictions)
         self._adopt(
             Model.from_dataset(saved), saved.get_index("row"), history, saved.attrs["facts"]
         )
-
-
-def select_rank(data: Any, ranks: Iterable[int] | None = None, **parameters: Any) -> RankSelection:
-    """Score ranks by the likelihood of held-out cells. Returns their `scores` and the `best`.
-
-    Without `ranks`, it searches from 1 to 64. `parameters` are those of `IntervalNMF`, such as
-    `scale` and `likelihood`. A large matrix is judged on a sample.
-    """
-    settings = replace(Settings.of(IntervalNMF(**parameters).get_params()), rank=None)
-    if ranks is not None:
-        ranks = list(ranks) if isinstance(ranks, Iterable) else []
-        if not ranks or None in ranks:
-            raise InputError("ranks must list the ranks to try, like range(1, 11).")
-        for rank in ranks:
-            check_count("Each rank", rank, MAX_RANK, or_else=None)
-        ranks = [int(rank) for rank in ranks]
-        replace(settings, rank=min(ranks)).check_together()
-    data = matrix_to_fit(data, settings.likelihood)
-    with current_executor() as executor, naming_cells(data):
-        stats = fitting.survey(data, settings, replace(SAMPLE, seed=settings.seed), executor)
-        sample = SampleProblem.of(Problem.of(data, stats, settings), stats)
-        return choose_model(sample.thinned(), ranks, executor)[1]
-
-
-def matrix_to_fit(source: Any, likelihood: str, **table_options: Any) -> xr.Dataset:
-    """`as_matrix`, but under the Poisson likelihood a table's `<5` is 0 to 4."""
-    source = as_pandas(source)
-    is_file = isinstance(source, str | os.PathLike) and is_table(source)
-    if likelihood == "poisson" and (is_file or isinstance(source, pd.DataFrame)):
-        table_options["counts"] = True
-    return as_matrix(source, **table_options)
 
 
 def _positions(name: str, given: Any, size: int) -> np.ndarray:

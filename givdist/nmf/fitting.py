@@ -14,10 +14,10 @@ from givdist.likelihoods.counts import Poisson
 from givdist.nmf.candidates import SAMPLE, SampleProblem
 from givdist.nmf.choice import Choice, choose
 from givdist.nmf.diagnosis import Diagnosis, diagnose, outlier_table
+from givdist.nmf.likelihood_choice import first_guesses, revise
 from givdist.nmf.model import Model, normalise, with_mean_prior
 from givdist.nmf.problem import Problem
 from givdist.nmf.ranges import Support, unlinked_variance
-from givdist.nmf.selection import first_guesses, revise
 from givdist.nmf.settings import Settings
 from givdist.nmf.solvers import multiplicative
 from givdist.nmf.solvers.base import Solver, State, expected_iterations, iterate
@@ -29,6 +29,7 @@ from givdist.nmf.state import Factors
 from givdist.runtime.checkpoint import Checkpoint
 from givdist.runtime.executor import Executor
 from givdist.runtime.passes import TiledGrid
+from givdist.runtime.progress import ignore
 from givdist.runtime.scratch import ScratchStore, gathered
 from givdist.runtime.surveying import Sampling, Surveyed, check_observed, survey_matrix
 from givdist.store.arrays import StoredArray
@@ -214,9 +215,12 @@ def _iterate(
         unsaved[:] = [state]
         if checkpoint and checkpoint.due():
             checkpoint.save(unsaved.pop() | choice.to_state())
-        done = len(state["seconds"])
-        total = expected_iterations(solver, state, max_iter, enough)
-        executor.report("Fitting", done, total, f"iteration {done}")
+        if executor.listener is not ignore:
+            done, total = (
+                len(state["seconds"]),
+                expected_iterations(solver, state, max_iter, enough),
+            )
+            executor.report("Fitting", done, total, f"iteration {done}")
 
     try:
         return iterate(solver, state, max_iter, enough, after_pass)

@@ -32,6 +32,8 @@ from givdist.runtime.surveying import Surveyed
 
 # A table looks plain if a smaller share of its columns than this is steered by wild cells.
 STEERED_SHARE = 0.05
+# Among fewer cells than this, one often lies beyond the fences by chance.
+LEAST_FOR_DECILES = 10
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,7 @@ class Problem:
         if settings.adapts:
             assert stats.sample is not None
             survey, fences, steered = steadied(survey, as_block(stats.sample), stats.columns, log)
+            steered &= survey.observed >= LEAST_FOR_DECILES
         scaling, pattern = units_for(survey, settings)
         evident = settings.floor is not None and settings.adapts and not settings.counts
         scaling = scaling.within(column_bounds(settings.bounds, labels, survey, evident))

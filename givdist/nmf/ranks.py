@@ -48,9 +48,16 @@ class Scored(NamedTuple):
 
 
 def choose_rank(
-    sample: SampleProblem, likelihood: Likelihood, ranks: Iterable[int] | None, executor: Executor
+    sample: SampleProblem,
+    likelihood: Likelihood,
+    ranks: Iterable[int] | None,
+    executor: Executor,
+    curve: bool,
 ) -> tuple[RankSelection, Candidate]:
-    """Score `ranks`, or else search for the best with as few fits as may be."""
+    """Score `ranks`, or else search for the best with as few fits as may be.
+
+    For a `curve` to look at, some ranks that are plainly too low are scored as well.
+    """
     problem, found = sample.problem, dict[int, Scored]()
     rough = not (likelihood.is_plain or likelihood.discrete)
 
@@ -78,6 +85,9 @@ def choose_rank(
     while (top := max(found)) < limit and 2 * selection.best >= top:
         if found[top].useful < top - IDLE * (rough and selection.best == top):
             break
+        # The one rank beyond the spectrum's may have found only a noisy column.
+        if len(found) == 1 and top > least and (selection := score([top - 1])).best < top:
+            break
         selection = score([min(2 * top, limit)])
     hint, least = found[top].useful, max(least, found[top].needed)
     selection = score(rank for rank in (hint - (_step(hint) == 1), hint) if rank >= least)
@@ -91,8 +101,11 @@ def choose_rank(
         if min(above, hint + 1) - best > max(1, best // 4):
             steps.add((best + min(above, hint + 1)) // 2)
         if not steps:
-            return selection, found[best].candidate
+            break
         selection = score(steps)
+    if curve and min(found) >= best:
+        selection = score(max(rank, problem.least_rank) for rank in (1, best // 2, best - 1))
+    return selection, found[selection.best].candidate
 
 
 def _step(rank: int) -> int:

@@ -1,7 +1,7 @@
 """A Dask graph under construction."""
 
 import operator
-import uuid
+import secrets
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -16,7 +16,7 @@ class Graph:
 
     def __init__(self) -> None:
         self.tasks: dict[Hashable, Any] = {}
-        self.token = uuid.uuid4().hex
+        self.token = secrets.token_hex(16)
 
     def add(self, function: Callable[..., Any], *args: Any, key: Any = None) -> TaskRef:
         key = key or (f"{function.__name__.strip('_')}-{self.token}", len(self.tasks))

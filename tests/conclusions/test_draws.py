@@ -1,5 +1,7 @@
 """Draws and conclusions with the real models."""
 
+from functools import partial
+
 import dask
 import numpy as np
 import pandas as pd
@@ -38,8 +40,15 @@ def test_a_seed_gives_the_same_conclusions_on_any_chunks_and_workers(model, requ
     pd.testing.assert_frame_equal(found, expected, rtol=1e-6)
 
 
-def test_intervals_hold_on_planted_tables():
-    make = conclusions.MODELS['IntervalNMF(scale="log")']
+def test_more_draws_begin_with_the_same_ones(model):
+    few, more = (model.draw(DATA, count, random_state=1) for count in (2, 12))
+    np.testing.assert_allclose(more[:2], few, 1e-9)
+    assert len(np.unique(more.sum(["row", "column"]))) == 12
+
+
+@pytest.mark.parametrize("scale", ["linear", "log"])
+def test_intervals_hold_on_planted_tables(scale):
+    make = partial(IntervalNMF, scale=scale, n_init=1 if scale == "linear" else "auto")
     held = pd.concat(conclusions.intervals_hold(make, seed, 50, rows=150) for seed in range(40))
     # Each share is of 160 intervals, four from a table, and so is 90% give or take 3 points.
     assert held.mean().between(0.83, 0.97).all() and 0.85 <= held.mean(axis=None) <= 0.96

@@ -45,6 +45,32 @@ def test_the_chosen_rank_is_the_planted_one_and_ranges_cover(rank):
     assert 0.85 <= coverage(case, model.complete(case.data)) <= 0.94
 
 
+def test_a_rank_that_the_spectrum_shows_takes_two_fits_and_select_rank_still_gives_a_curve():
+    values = planted(600, 200, 9, exact=True).values
+    assert list(givdist.IntervalNMF().fit(values).rank_scores_.index) == [9, 10]
+    scores = givdist.select_rank(values).scores["score"]
+    assert scores.idxmax() in (9, 10) and scores[1] < scores[4] < scores[8] < scores[9] - 0.1
+
+
+def test_weak_components_are_found_where_gaps_hide_them_from_the_spectrum():
+    rng = np.random.default_rng(0)
+    sizes = np.array([1, 1, 1, 0.1, 0.1, 0.1])
+    values = rng.gamma(1, 1, (600, 6)) * sizes @ rng.gamma(1, 1, (6, 150))
+    values += rng.normal(0, 0.05, values.shape)
+    values[rng.random(values.shape) < 0.4] = np.nan
+    assert givdist.IntervalNMF().fit(values).n_components_ == 6
+
+
+def test_a_source_that_few_rows_of_a_tall_table_show_is_found_at_its_rank():
+    rng = np.random.default_rng(0)
+    rows, columns = rng.gamma(2, 0.5, (6000, 4)), rng.gamma(1, 1, (4, 30))
+    rows[:, 3] *= 2 * (np.arange(6000) % 500 == 0)
+    truth, errors = rows @ columns, rng.normal(0, 0.03, (6000, 30))
+    model = givdist.IntervalNMF(4).fit(truth + errors)
+    rare = (model.row_factors_ @ model.components_)[::500]
+    assert (rare - truth[::500]).std() < errors.std()
+
+
 def test_the_start_does_not_stop_where_its_error_only_swings_back():
     # Here the start's error passes through an earlier value, with a component still unfound.
     assert givdist.IntervalNMF(10).fit(planted(1500, 600, 10, seed=12).data).n_iter_ < 20
@@ -180,8 +206,8 @@ def test_a_sample_that_is_too_thin_for_its_columns_is_no_start(monkeypatch):
 def test_the_rank_of_records_is_chosen_on_enough_of_each_column(monkeypatch):
     from dataclasses import replace
 
-    from givdist.nmf import estimator
+    from givdist.nmf import selection
 
-    monkeypatch.setattr(estimator, "SAMPLE", replace(estimator.SAMPLE, rows=500))
+    monkeypatch.setattr(selection, "SAMPLE", replace(selection.SAMPLE, rows=500))
     row, column, values, _ = planted_records(8000, 1500, 5, 160_000)
     assert givdist.select_rank(givdist.from_triplets(row, column, values)).best == 5

@@ -153,9 +153,12 @@ class NewtonSolver:
     def remaining_gain(self, state: State) -> float:
         """How far the objective has moved of late. The window outlasts any run of retreats."""
         recent = state["objectives"][max(state["ramp"] - 2, 1) :][-WINDOW - 1 :]
-        # On thick data the steps are all but exact, so two in a row show the pace of four.
-        if self._thickness > 2 * THICK and min(state["streak"], len(recent)) >= 3:
-            return (max(recent[-3:]) - min(recent[-3:])) * WINDOW / 2
+        # On thick data the steps are all but exact, so two in a row show the pace of four. One
+        # alone may have been short by chance, and counts double.
+        steps = min(state["streak"], len(recent), 3) - 1
+        if self._thickness > 2 * THICK and steps >= min(len(recent) - 1, 2) >= 1:
+            last = recent[-steps - 1 :]
+            return (max(last) - min(last)) * WINDOW * 2 / steps**2
         if len(recent) <= WINDOW or state.get("overflows"):
             return math.inf
         return max(recent) - min(recent)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,8 @@ PIN = 1e20
 RowWeights = Callable[[np.ndarray], np.ndarray]
 
 
-class Columns(NamedTuple):
+@dataclass(frozen=True)
+class Columns:
     """A strip's columns, at the point where this pass evaluates them."""
 
     spec: Spec
@@ -42,8 +44,11 @@ class Columns(NamedTuple):
     leverage: np.ndarray
     weighted_factors: np.ndarray
     weighted_moments: np.ndarray
-    # Their sum: the curvature of a row whose every cell has a weight of 1.
-    total_moments: np.ndarray
+
+    @cached_property
+    def total_moments(self) -> np.ndarray:
+        """The curvature of a row whose every cell has a weight of 1."""
+        return np.ones(len(self.precision), self.weighted_moments.dtype) @ self.weighted_moments
 
 
 class RowSums(NamedTuple):
@@ -138,7 +143,6 @@ class NewtonSweep:
             log_det = np.full(len(factors), -spec.width * np.log(variance))
         precision = self.precision[strip]
         weight = precision.astype(dtype)[:, None]
-        moments = weight * self._second_moments(factors, covariance)
         return Columns(
             spec,
             first_column,
@@ -148,8 +152,7 @@ class NewtonSweep:
             precision,
             0 * precision if self.leverage is None else self.leverage[strip],
             weight * factors,
-            moments,
-            np.ones(len(moments), dtype) @ moments,
+            weight * self._second_moments(factors, covariance),
         )
 
     def row_sums(self, tile: Tile, row_state: np.ndarray, columns: Columns) -> tuple[Sums, Sums]:
@@ -164,11 +167,13 @@ class NewtonSweep:
     ) -> Sums:
         terms = zeros.taken_from(terms) if zeros else terms
         common = zeros.quadratic if zeros else float(terms.curvature is None)
-        shape = len(tile.observed), len(columns.total_moments)
-        curvature = np.broadcast_to(common * columns.total_moments, shape)
-        if terms.curvature is not None:
-            own = tile.row_sums(terms.curvature, columns.weighted_moments)
-            curvature = own + curvature if common else own
+        if terms.curvature is None:
+            shape = len(tile.observed), len(columns.total_moments)
+            curvature = np.broadcast_to(common * columns.total_moments, shape)
+        else:
+            curvature = tile.row_sums(terms.curvature, columns.weighted_moments)
+            if common:
+                curvature += common * columns.total_moments
         gradient = tile.row_sums(terms.slope, columns.weighted_factors)
         if zeros:
             gradient -= zeros.pull_by_row(columns.weighted_factors)
@@ -200,9 +205,10 @@ class NewtonSweep:
         rest = sum(tile.constant for tile in block.tiles)
         if not self._is_weighted:
             rest += block.exact_counts @ columns.spec.likelihood.constants(columns.precision)
-        shapes = columns.weighted_moments.shape, len(columns.total_moments), columns.plain.shape
+        curvature = np.zeros(columns.weighted_moments.shape, dtype)
+        common, gradient = np.zeros(curvature.shape[1], dtype), np.zeros(columns.plain.shape, dtype)
         by_column = np.zeros(width), np.zeros(width), np.array([rest])
-        return list(ColumnSums(*(np.zeros(shape, dtype) for shape in shapes), *by_column))
+        return list(ColumnSums(curvature, common, gradient, *by_column))
 
     def add_column_sums(
         self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: Columns

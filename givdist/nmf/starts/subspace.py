@@ -90,7 +90,7 @@ def leading_subspace(
 
 
 def evident_rank(problem: Problem, tiles: TiledGrid, most: int) -> int | None:
-    """How many directions stand above the noise, if the spectrum then drops. Else None."""
+    """How many directions come before the spectrum's steepest drop. None if it has no clear one."""
     (height, width), survey, size = problem.shape, problem.table.survey, FIRST_DIRECTIONS
     total = survey.observed @ (survey.variance / problem.scaling.scale**2)
     while True:
@@ -102,11 +102,10 @@ def evident_rank(problem: Problem, tiles: TiledGrid, most: int) -> int | None:
         noise = max(total - squares.sum(), 1e-6 * total) / ((height - size) * (width - size))
         edges = squares / (noise * noise_edge(height, width))
         if edges[-2] < CLEAR:
-            # Censoring and gaps leave a few weak directions of their own after the drop.
-            drops = np.flatnonzero(
-                (edges[:-1] > CLEAR * edges[1:].clip(1)) & (edges[1:] < CLEAR**2)
-            )
-            return int(drops[-1]) + 1 if len(drops) else None
+            drops = edges[:-1] / edges[1:].clip(1)
+            # Sums of positive parts have one large direction, whatever their rank.
+            drops[0] = min(drops[0], CLEAR)
+            return int(drops.argmax()) + 1 if drops.max() >= CLEAR else None
         if size == min(most + 2, height - 1, width - 1):
             return None
         size *= 2
