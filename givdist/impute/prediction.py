@@ -23,6 +23,8 @@ SLOPE_STD = 0.5
 # that what was learned about it is more than chance, before its left-out cells are seen.
 EVEN_ODDS_CELLS = 10
 POWERS = (1.0, 0.85, 0.7, 0.55, 0.4)
+# A variance counts in its column's average as at most this many times the ninth decile.
+WILD_VARIANCE = 10
 
 # The mean and the variance of each cell.
 Normals = tuple[np.ndarray, np.ndarray]
@@ -147,7 +149,10 @@ def calibrated(
     mean *= slope
     misses, variance = np.abs(rows.drawn(0) - mean), variance.clip(LEAST_VARIANCE)
     counts = judged.sum(0).clip(1)
-    typical = np.where(judged.any(0), np.nansum(variance, 0) / counts, 1)
+    # A row that is unlike any other may get a vast variance, which must not widen all the rest.
+    ninth_decile = np.take_along_axis(np.sort(variance, axis=0), (counts[None] - 1) * 9 // 10, 0)
+    tamed = np.minimum(variance, WILD_VARIANCE * ninth_decile)
+    typical = np.where(judged.any(0), np.nansum(tamed, 0) / counts, 1)
 
     def loss(power: float) -> float:
         """That of a Laplace distribution, which a few large misses do not decide."""
