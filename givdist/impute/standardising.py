@@ -74,7 +74,7 @@ def default_scales(
     if floor == "auto":
         bounds = _within_brackets(tame, in_brackets, bounds)
 
-    def on(log: bool, ignored: np.ndarray) -> Standardised:
+    def on(log: bool, ignored: np.ndarray, alike: bool = False) -> Standardised:
         lowest = np.where(~negative & (floor == "auto" and not log), 0, -np.inf)
         scales = Scales.of(
             replace(Scaling.of(sample.survey, log, None, 0.0, 1.0), floor=lowest).within(bounds)
@@ -82,9 +82,8 @@ def default_scales(
         cells = _cells(sample, scales).without(ignored)
         # That a survey asks nobody under 18 is no reason to think that ages are skewed.
         first = in_brackets & (cells.lo <= scales.floor) & (cells.hi < np.inf)
-        found = _by_likelihood(
-            sample, scales, replace(cells, lo=np.where(first, -np.inf, cells.lo))
-        )
+        cells = replace(cells, lo=np.where(first, -np.inf, cells.lo))
+        found = _by_likelihood(sample, scales, cells, alike)
         return replace(found, scales=_with_sigma(sample, found.scales))
 
     if scale != "auto" or floor is None:
@@ -102,6 +101,8 @@ def default_scales(
     )
     if logs.alike and (positive | (cells == 0)).all():
         gain[cells > 0] = gain[cells > 0].sum()
+        # Columns that measure one thing do so on either scale, however skew scatters their spreads.
+        linear = linear if linear.alike else on(False, wild, alike=True)
     open_ended = (np.isinf(tame.lo) != np.isinf(tame.hi)).any(0)
     alone = long and not open_ended.any()
     logged = gain > (STRONG_SKEW * cells if alone else np.where(in_brackets, EVIDENCE, -EVIDENCE))
@@ -156,7 +157,9 @@ def _by_points(sample: TrainingSample, scales: Scales, cells: RowBounds) -> Stan
     return Standardised(replace(scales, offset=mean, scale=std), varies, np.zeros(len(std)))
 
 
-def _by_likelihood(sample: TrainingSample, scales: Scales, cells: RowBounds) -> Standardised:
+def _by_likelihood(
+    sample: TrainingSample, scales: Scales, cells: RowBounds, alike: bool
+) -> Standardised:
     """As a normal that is censored. The points of a column of `<1` say little of its spread."""
     rough = _by_points(sample, scales, cells)
     offset, scale, varies = rough.scales.offset, rough.scales.scale, rough.varies
@@ -168,7 +171,7 @@ def _by_likelihood(sample: TrainingSample, scales: Scales, cells: RowBounds) -> 
     offset, scale = offset + scale * mean, scale * np.where(varies, std, 1)
     log_likelihood = np.where(varies, log_likelihood - jacobian, 0)
     counts = (~cells.gaps).sum(0)
-    if alike := _are_alike(offset[varies], scale[varies], counts[varies]):
+    if alike := alike or _are_alike(offset[varies], scale[varies], counts[varies]):
         # By medians, since one column that is nearly all censored may have any spread.
         centre, within = np.median(offset[varies]), np.median(scale[varies])
         spread = np.hypot(within, 1.5 * np.median(np.abs(offset[varies] - centre)))

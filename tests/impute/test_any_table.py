@@ -103,7 +103,7 @@ def test_a_wide_table_is_filled_nearly_down_to_its_noise(shape):
 
 def test_titres_are_filled_as_well_as_by_the_factorisation(real_table):
     (error,) = imputer.titre_errors(real_table("h3n2-titres.tsv"), [NeuralImputer()])
-    assert error < 0.76
+    assert error < 0.72
 
 
 def test_a_column_in_two_units_keeps_its_ranges():
