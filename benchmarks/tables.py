@@ -135,7 +135,8 @@ def forests(gappy, trees=100, rounds=3):
     gaps = gappy.isna()
     for _ in range(rounds):
         for name in gaps.sum().loc[lambda count: count > 0].sort_values(kind="stable").index:
-            others = pd.get_dummies(filled.drop(columns=name)).to_numpy(float)
+            # The trees work in float32.
+            others = pd.get_dummies(filled.drop(columns=name)).to_numpy(float).clip(-1e30, 1e30)
             kind = RandomForestRegressor if is_number(gappy[name]) else RandomForestClassifier
             forest = kind(trees, random_state=0).fit(others[~gaps[name]], filled[name][~gaps[name]])
             filled.loc[gaps[name], name] = forest.predict(others[gaps[name]])

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from givdist.impute.cells import LEAST_ROWS
-from givdist.impute.profiles import Profiles
+from givdist.impute.naive_bayes import NaiveBayes
 from givdist.parsing.qualifiers import GAPS, fold
 
 # With more levels, or with under two rows to a level, it is an identifier or free text.
@@ -25,7 +25,7 @@ class Category:
     """`levels` run from the commonest, and the first `indicators` of them have a column each.
 
     The others are told apart by their `shares` alone. A row's probabilities depart from the shares
-    by the part `trust` of what is predicted. One with many levels may have `profiles` of them too.
+    by the part `trust` of what is predicted. One with many levels may have a `classifier` too.
     """
 
     name: str
@@ -33,7 +33,7 @@ class Category:
     shares: np.ndarray
     indicators: int
     trust: float = 1.0
-    profiles: Profiles | None = None
+    classifier: NaiveBayes | None = None
 
     def codes(self, data: xr.Dataset) -> np.ndarray:
         """Each row's level. It is -1 for a blank, an unseen level or a table without the column."""
@@ -82,8 +82,11 @@ class Categories:
             sampled = pd.Series(
                 np.bincount(codes[positions] + 1, minlength=len(texts) + 1)[1:], texts
             )
-            common = int((sampled[counts.index] >= LEAST_ROWS).cummin().sum())
-            found.append((str(name), counts, min(common, len(counts) - 1)))
+            sampled = sampled[counts.index]
+            # The levels left without an indicator need rows too. A member that saw none of them
+            # would take the indicators' sum for a constant, and such a row for an absurdity.
+            ample = (sampled >= LEAST_ROWS) & (sampled.sum() - sampled.cumsum() >= LEAST_ROWS)
+            found.append((str(name), counts, int(ample.cummin().sum())))
         wanted, most = np.array([common for _, _, common in found]), MOST_LEVELS
         while most > LEAST_INDICATORS and wanted.clip(max=most).sum() > room:
             most -= 1

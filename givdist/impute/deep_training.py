@@ -82,7 +82,7 @@ class _Job:
     seed: int
 
 
-class _State(NamedTuple):
+class _Progress(NamedTuple):
     """The weights, and the optimisers' averages of their slopes and squared slopes."""
 
     weights: Layers
@@ -106,11 +106,11 @@ def train_deep(
     job = _Job(model, replace(branch, predictor=None), encoder, hiding, held_out, plan, seed)
     units = UNITS[width > FEW_COLUMNS or height > FEW_ROWS]
     start = _starting_weights(encoder, units, np.random.default_rng(seed))
-    state = _State(start, _zeros_like(start), _zeros_like(start))
+    state = _Progress(start, _zeros_like(start), _zeros_like(start))
     grid, codes = Grid(data, pool, Cost(whole_rows=True)), model.categories.codes(data)
     for number in range(plan.passes):
 
-        def build(graph: Graph, number: int = number, state: _State = state) -> list[TaskRef]:
+        def build(graph: Graph, number: int = number, state: _Progress = state) -> list[TaskRef]:
             shared, current = graph.constant(job), graph.constant(state)
             dealt = [
                 graph.add(_deal, shared, grid.block(i, 0), codes[band], number)
@@ -165,16 +165,16 @@ def _deal(job: _Job, block: Block, codes: np.ndarray, number: int) -> list[np.nd
     return [values[place[picked].astype(int) == n] for n in range(plan.shards)]
 
 
-def _average(states: list[_State]) -> _State:
+def _average(states: list[_Progress]) -> _Progress:
     if len(states) == 1:
         return states[0]
     kinds = zip(*states, strict=True)
-    return _State(*(Layers(*(np.mean(x, 0) for x in zip(*kind, strict=True))) for kind in kinds))
+    return _Progress(*(Layers(*(np.mean(x, 0) for x in zip(*kind, strict=True))) for kind in kinds))
 
 
-def _train(job: _Job, shard: np.ndarray, state: _State, turn: int, number: int) -> _State:
+def _train(job: _Job, shard: np.ndarray, state: _Progress, turn: int, number: int) -> _Progress:
     """One round on one shard."""
-    state, plan = _State(*(Layers(*map(aligned_copy, kind)) for kind in state)), job.plan
+    state, plan = _Progress(*(Layers(*map(aligned_copy, kind)) for kind in state)), job.plan
     rng, slopes = np.random.default_rng([job.seed, turn, number]), _zeros_like(state.weights)
     # The rounds of a pass go on through one order of the rows, so that each row has its turn.
     order = np.random.default_rng([job.seed, number]).permutation(len(shard))
@@ -201,7 +201,7 @@ def _hidden(job: _Job, values: np.ndarray, rng: np.random.Generator) -> tuple[En
     )
 
 
-def _descend(state: _State, slopes: Layers, step: int, pace: float) -> None:
+def _descend(state: _Progress, slopes: Layers, step: int, pace: float) -> None:
     """Take a step in place, and clear the `slopes`."""
     for name, own, momentum, squares, slope in zip(Layers._fields, *state, slopes, strict=True):
         if name in ("first", "second"):

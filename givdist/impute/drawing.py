@@ -29,7 +29,7 @@ IN_REACH = 8.0
 AT_ONCE = 10
 
 
-class _State(NamedTuple):
+class _Conditionals(NamedTuple):
     """What all the draws of some rows share. A cell is `offset + slope *` the joint model's value.
 
     `lo` and `hi` are in the joint model's terms. `excess` is how much likelier the predictor finds
@@ -43,7 +43,7 @@ class _State(NamedTuple):
     excess: np.ndarray
 
     @classmethod
-    def unpacked(cls, model: ImputerModel, packed: np.ndarray) -> "_State":
+    def unpacked(cls, model: ImputerModel, packed: np.ndarray) -> "_Conditionals":
         return cls(*np.hsplit(packed, _width(model) * np.arange(1, 5)))
 
 
@@ -53,11 +53,11 @@ def draw_tables(
     width, codes = data.sizes["column"], model.categories.codes(data)
     size = 4 * _width(model) + sum(len(own.levels) for own in model.categories.each)
     lazy = model.grid(data, pool, min(n, AT_ONCE) + size // width)
-    state = lazy.map_rows(_packed_state, model, max(size, 1), codes)
+    given = lazy.map_rows(_packed_conditionals, model, max(size, 1), codes)
     small, tables = model.without_predictors(), []
     for numbers in (range(n)[part] for part in cut(n, AT_ONCE)):
         found = lazy.map_rows(
-            _draw_block, (small, seed, numbers), len(numbers) * width, codes, state
+            _draw_block, (small, seed, numbers), len(numbers) * width, codes, given
         )
         tables += [found[:, part] for part in cut(len(numbers) * width, width)]
     return tables
@@ -86,12 +86,14 @@ def _seed(*parts: int) -> int:
     return int(np.random.SeedSequence(parts).generate_state(1)[0])
 
 
-def _packed_state(model: ImputerModel, block: Block, codes: np.ndarray) -> np.ndarray:
-    parts = [np.hstack(_state(model, batch, codes[part])) for part, batch in model.batches(block)]
+def _packed_conditionals(model: ImputerModel, block: Block, codes: np.ndarray) -> np.ndarray:
+    parts = [
+        np.hstack(_conditionals(model, batch, codes[part])) for part, batch in model.batches(block)
+    ]
     return np.vstack(parts) if parts[0].shape[1] else np.zeros((block.shape[0], 1))
 
 
-def _state(model: ImputerModel, block: Block, codes: np.ndarray) -> _State:
+def _conditionals(model: ImputerModel, block: Block, codes: np.ndarray) -> _Conditionals:
     branch = _branch(model)
     cells = branch.cells(block, model.categories.to_working(codes))
     rows, count = cells.exact_rows(), len(branch.columns)
@@ -123,7 +125,7 @@ def _state(model: ImputerModel, block: Block, codes: np.ndarray) -> _State:
         np.where(np.isinf(end), end, (end.clip(-FARTHEST, FARTHEST) - offset) / slope)
         for end in (lo, hi)
     )
-    return _State(lo, hi, offset, slope, excess)
+    return _Conditionals(lo, hi, offset, slope, excess)
 
 
 def _respect_bounds(
@@ -149,15 +151,15 @@ def _respect_bounds(
 def _draw_levels(
     model: ImputerModel,
     joint: Joint,
-    state: _State,
+    given: _Conditionals,
     codes: np.ndarray,
     seed: int,
     positions: np.ndarray,
 ) -> tuple[RowBounds, np.ndarray]:
     """The cells and the codes with each category drawn in turn, given those before it."""
-    cells, codes = RowBounds(state.lo.copy(), state.hi.copy(), positions), codes.copy()
+    cells, codes = RowBounds(given.lo.copy(), given.hi.copy(), positions), codes.copy()
     each, first = model.categories.each, _width(model) - len(model.categories.owners)
-    excesses = np.hsplit(state.excess, np.cumsum([len(own.levels) for own in each]))
+    excesses = np.hsplit(given.excess, np.cumsum([len(own.levels) for own in each]))
     for n, own in enumerate(each):
         columns = first + np.flatnonzero(model.categories.owners == n)
         if len(some := np.flatnonzero(codes[:, n] < 0)):
@@ -177,10 +179,10 @@ def _codes_block(
     drawn = np.repeat(codes[:, None], n, axis=1)
     for part, batch in model.batches(block.take_rows(some)):
         own = some[part]
-        state = _state(model, batch, codes[own])
+        given = _conditionals(model, batch, codes[own])
         for d in range(n):
             joint, positions = _branch(model).posterior.sample(seed, d), block.origin[0] + own
-            _, levels = _draw_levels(model, joint, state, codes[own], _seed(seed, d, 0), positions)
+            _, levels = _draw_levels(model, joint, given, codes[own], _seed(seed, d, 0), positions)
             drawn[own, d] = levels
     return drawn.reshape(len(codes), -1)
 
@@ -196,8 +198,8 @@ def _draw_block(
     joints = {d: _branch(model).posterior.sample(seed, d) for d in numbers}
     for part, batch in model.batches(block.take_rows(some)):
         own = some[part]
-        state, positions = _State.unpacked(model, packed[own]), block.origin[0] + own
-        values = _draw_rows(model, joints, batch, state, codes[own], seed, positions)
+        given, positions = _Conditionals.unpacked(model, packed[own]), block.origin[0] + own
+        values = _draw_rows(model, joints, batch, given, codes[own], seed, positions)
         values, least, most = values[..., model.positions], lo[own], hi[own]
         values = values.clip(least, most).clip(-largest, largest)
         out[own] = np.where(least == most, least, values).swapaxes(0, 1)
@@ -208,7 +210,7 @@ def _draw_rows(
     model: ImputerModel,
     joints: dict[int, Joint],
     block: Block,
-    state: _State,
+    given: _Conditionals,
     codes: np.ndarray,
     seed: int,
     positions: np.ndarray,
@@ -222,8 +224,8 @@ def _draw_rows(
         lo, hi = own.to_working(block.take_columns(steady))
         lo = np.maximum(lo, np.minimum((own.floor - own.offset) / own.scale, hi))
     for table, (d, joint) in zip(working, joints.items(), strict=True):
-        cells = _draw_levels(model, joint, state, codes, _seed(seed, d, 0), positions)[0]
-        drawn = state.offset + state.slope * joint.draw(cells, _seed(seed, d, 1), positions)
+        cells = _draw_levels(model, joint, given, codes, _seed(seed, d, 0), positions)[0]
+        drawn = given.offset + given.slope * joint.draw(cells, _seed(seed, d, 1), positions)
         table[:, branch.columns] = drawn[:, : len(branch.columns)]
         if len(steady):
             table[:, steady] = truncated_draws(_seed(seed, d, 2), places, 0, 1, lo, hi)

@@ -35,7 +35,7 @@ BLEND_RIDGE = 0.03
 
 
 @dataclass(frozen=True)
-class Settings:
+class EnsembleSettings:
     """A `light` ensemble has coarse mixtures and no networks, for a minor part.
 
     Columns that are `alike` measure one thing, so that the others vouch for a rare one.
@@ -54,11 +54,11 @@ class _Job:
     axes: np.ndarray
     units: int
     hiding: Hiding
-    settings: Settings
+    settings: EnsembleSettings
 
 
 def train_ensemble(
-    cells: RowBounds, hiding: Hiding, settings: Settings, pool: Executor
+    cells: RowBounds, hiding: Hiding, settings: EnsembleSettings, pool: Executor
 ) -> tuple[Fitted, RowValues]:
     """Also returns the rows that it learned from, with an estimate in each interval."""
     width, seed = cells.lo.shape[1], settings.seed
@@ -118,7 +118,7 @@ def _input_axes(rows: RowValues) -> np.ndarray:
 
 
 def _first_stages(
-    cells: RowBounds, settings: Settings, pool: Executor
+    cells: RowBounds, settings: EnsembleSettings, pool: Executor
 ) -> tuple[RowValues, list[Any], Any]:
     """The rows to learn from, a first stage for each fold, and the posterior for draws."""
     (height, width), stage = cells.lo.shape, "Training the first stage"

@@ -14,7 +14,7 @@ from givdist.impute.branch import Branch
 from givdist.impute.cells import RowBounds, RowValues
 from givdist.impute.deep import Blend, Encoder
 from givdist.impute.deep_training import train_deep
-from givdist.impute.ensemble_training import Settings, choose_blend, train_ensemble
+from givdist.impute.ensemble_training import EnsembleSettings, choose_blend, train_ensemble
 from givdist.impute.factors import LEAST_NOISE, FactorModel
 from givdist.impute.hiding import Hiding
 from givdist.impute.model import ImputerModel
@@ -50,7 +50,7 @@ class EveryRow:
     seed: int
 
     def with_network(
-        self, model: ImputerModel, cells: RowBounds, settings: Settings, pool: Executor
+        self, model: ImputerModel, cells: RowBounds, settings: EnsembleSettings, pool: Executor
     ) -> Fitted:
         table = self.branch.posterior.centre().draw(cells, self.seed, self.positions)
         encoder, held_out = Encoder.of(table, self.sample.height), self.positions[self._held]

@@ -12,8 +12,8 @@ from givdist.impute.branch import Branch
 from givdist.impute.categories import LEAST_INDICATORS, Categories
 from givdist.impute.cells import RowBounds
 from givdist.impute.model import ImputerModel
+from givdist.impute.naive_bayes import fit_naive_bayes
 from givdist.impute.prediction import CALIBRATED_LEVEL, LEAST_VARIANCE, POOLED_WEIGHT, Normals
-from givdist.impute.profiles import fit_profiles
 from givdist.impute.scales import Scales
 from givdist.kernels.moments import HALF_LOG_TWO_PI, truncated_moments
 
@@ -150,7 +150,7 @@ def scores(
 def judged_categories(
     categories: Categories, branches: list[LeftOut], numbers: np.ndarray, codes: np.ndarray
 ) -> tuple[Categories, list[np.ndarray]]:
-    """Each with the trust and the profiles that its left-out cells bear out, and its left-out
+    """Each with the trust and the classifier that its left-out cells bear out, and its left-out
     probabilities by row and level."""
     means, sizes = [own.indicators for own in branches], [len(c.levels) for c in categories.each]
     each = [
@@ -162,8 +162,10 @@ def judged_categories(
     left_out = Categories(tuple(each)).averaged(means)
     for n, own in enumerate(each):
         if sizes[n] > LEAST_INDICATORS:
-            profiles, left_out[n] = fit_profiles(n, sizes, own.shares, left_out[n], numbers, codes)
-            each[n] = replace(own, profiles=profiles)
+            classifier, left_out[n] = fit_naive_bayes(
+                n, sizes, own.shares, left_out[n], numbers, codes
+            )
+            each[n] = replace(own, classifier=classifier)
     return Categories(tuple(each)), left_out
 
 

@@ -42,24 +42,29 @@ class LowRank:
         # The learned prior shrinks the components that few cells cannot support.
         least, filled = min(LEAST_RANK, min(rows.known.shape) // 3), rows.values
         rank = max(supported_components(rows.known, MOST_RANK), least)
-        noise = np.inf
+        # Few columns cannot show how the loadings of many components go together.
+        noise, shrinkage = np.inf, rank / (rank + rows.known.shape[1])
         for _ in range(MOST_STARTS):
-            factors = improved(
-                rows, next(pca_sweeps(replace(rows, values=filled), rank, 0)), SWEEPS
-            )
+            start = next(pca_sweeps(replace(rows, values=filled), rank, 0))
+            factors = improved(rows, start, SWEEPS, shrinkage)
             last, noise = noise, np.median(factors.noise)
             if noise > SETTLED * last:
                 break
             filled = np.where(rows.known, rows.values, cls(factors).opinions(rows)[0][0])
-        return cls(improved(rows, factors, LAST_SWEEPS))
+        return cls(improved(rows, factors, LAST_SWEEPS, shrinkage))
 
     def opinions(self, rows: RowValues) -> Normals:
         mean, variance = self.factors.predict(rows, ~rows.known, withheld=False)
         return mean[None], variance[None]
 
 
-def improved(rows: RowValues, factors: FactorModel, sweeps: int) -> FactorModel:
-    """Variational updates. A last score that is always 1 makes the mean one of the loadings."""
+def improved(
+    rows: RowValues, factors: FactorModel, sweeps: int, shrinkage: float = 0.0
+) -> FactorModel:
+    """Variational updates. A last score that is always 1 makes the mean one of the loadings.
+
+    The covariance of the loadings' prior is drawn toward its diagonal by the share `shrinkage`.
+    """
     known, counts, rank = rows.known.astype(float), rows.known.sum(0), factors.loadings.shape[1]
     loadings, noise = np.column_stack([factors.loadings, factors.mean]), factors.noise
     covariance = np.zeros((len(noise), rank + 1, rank + 1))
@@ -78,9 +83,7 @@ def improved(rows: RowValues, factors: FactorModel, sweeps: int) -> FactorModel:
         if covariance.any():
             loadings, centre = loadings @ back, loadings.mean(0) @ back
             scatter = np.cov(loadings.T, bias=True) + back.T @ covariance.mean(0) @ back
-            # Few columns cannot show how many components' loadings go together.
-            doubt = rank / (rank + len(noise))
-            scatter = (1 - doubt) * scatter + doubt * np.diag(np.diag(scatter))
+            scatter += shrinkage * (np.diag(np.diag(scatter)) - scatter)
             precision = np.linalg.inv(scatter + LEAST_NOISE * np.eye(rank + 1))
         loadings, covariance = normal_posterior(
             sums / noise[:, None, None] + precision,

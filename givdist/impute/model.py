@@ -115,8 +115,8 @@ class ImputerModel:
         means = [predict_cells(branch.predictor, own)[1][0] for branch, own in pairs]
         numbers = self.branches[-1].exact_numbers(cells[-1])
         for n, chances in enumerate(self.categories.averaged(means)):
-            if profiles := each[n].profiles:
-                chances = profiles.probabilities(chances, each[n].shares, numbers, codes[some])
+            if classifier := each[n].classifier:
+                chances = classifier.probabilities(chances, each[n].shares, numbers, codes[some])
             found[n][some] += chances * (codes[some][:, [n]] < 0)
         return found
 

@@ -72,7 +72,7 @@ class Network:
 
 
 @dataclass(frozen=True)
-class Trained:
+class TrainedNetwork:
     network: Network
     weights: np.ndarray
     # How many weights the data determine: γ.
@@ -86,7 +86,7 @@ def train(
     regularization: str,
     most_steps: int,
     rng: np.random.Generator,
-) -> Trained:
+) -> TrainedNetwork:
     """Minimise `β E_D + α E_W`. With early stopping alone, `α` is 0.
 
     Inputs and targets should be of about unit size.
@@ -136,8 +136,8 @@ class _Descent:
         self.weights, self.effective = weights, float(network.size)
         self.errors, self.hidden = self._errors(weights)
 
-    def result(self) -> Trained:
-        return Trained(self.network, self.weights, self.effective)
+    def result(self) -> TrainedNetwork:
+        return TrainedNetwork(self.network, self.weights, self.effective)
 
     def step(self, reweigh: bool) -> bool:
         """Take one step. Returns whether another is worth taking."""

@@ -14,7 +14,7 @@ from givdist.impute import drawing, frames
 from givdist.impute.base import Imputer
 from givdist.impute.categories import blank_labels
 from givdist.impute.cells import RowBounds, RowValues
-from givdist.impute.ensemble_training import Settings
+from givdist.impute.ensemble_training import EnsembleSettings
 from givdist.impute.model import ImputerModel
 from givdist.impute.network import REGULARIZATIONS
 from givdist.impute.outliers import list_outliers
@@ -213,7 +213,7 @@ class NeuralImputer(Imputer):
     ) -> Trained:
         if self.method == "paper":
             return super()._fit(data, sample, bounds, seed, pool)
-        settings = Settings(self._units, self.regularization, seed)
+        settings = EnsembleSettings(self._units, self.regularization, seed)
         return train_default(data, sample, settings, self.scale, self.floor, bounds, pool)
 
     def _train(self, cells: RowBounds, rows: RowValues, seed: int, pool: Executor) -> Fitted:

@@ -47,8 +47,8 @@ class _Normal:
         return conditional_moments(*map(usable, (self.mean, self.precision, cells.lo, cells.hi)))
 
     def draw(self, cells: RowBounds, seed: int, positions: np.ndarray) -> np.ndarray:
-        arrays = map(usable, (self.mean, self.precision, cells.lo, cells.hi))
-        return conditional_draws(*arrays, seed, positions)
+        mean, precision, lo, hi = map(usable, (self.mean, self.precision, cells.lo, cells.hi))
+        return conditional_draws(mean, precision, lo, hi, seed, positions)
 
 
 @dataclass(frozen=True)

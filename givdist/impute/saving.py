@@ -16,10 +16,10 @@ from givdist.impute.factors import FactorModel
 from givdist.impute.limits import UnderLimits
 from givdist.impute.lowrank import LowRank
 from givdist.impute.mixtures import Mixtures
+from givdist.impute.naive_bayes import CategoryFeature, NaiveBayes, NumberFeature
 from givdist.impute.paper import RowNetworks
 from givdist.impute.posterior import FactorPosterior, NormalSamples
 from givdist.impute.prediction import Calibrated, Marginal
-from givdist.impute.profiles import CategoryProfile, NumberProfile, Profiles
 from givdist.impute.scales import Scales
 from givdist.impute.screen import Screen
 from givdist.impute.tsr import TrimmedScores
@@ -31,7 +31,7 @@ PARTS: dict[str, type] = {
     "Calibrated": Calibrated,
     "Categories": Categories,
     "Category": Category,
-    "CategoryProfile": CategoryProfile,
+    "CategoryFeature": CategoryFeature,
     "Compressed": Compressed,
     "DeepNetwork": DeepNetwork,
     "Encoder": Encoder,
@@ -42,8 +42,8 @@ PARTS: dict[str, type] = {
     "Member": Member,
     "Mixtures": Mixtures,
     "NormalSamples": NormalSamples,
-    "NumberProfile": NumberProfile,
-    "Profiles": Profiles,
+    "NumberFeature": NumberFeature,
+    "NaiveBayes": NaiveBayes,
     "RowNetworks": RowNetworks,
     "Scales": Scales,
     "Screen": Screen,

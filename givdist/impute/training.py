@@ -16,7 +16,7 @@ from givdist.impute.cells import RowBounds, RowValues
 from givdist.impute.compressed import Compressed
 from givdist.impute.ensemble_training import (
     WIDEST_MIXTURES,
-    Settings,
+    EnsembleSettings,
     train_ensemble,
 )
 from givdist.impute.every_row import EveryRow
@@ -85,7 +85,7 @@ def train_plain(
 def train_default(
     data: xr.Dataset,
     sample: TrainingSample,
-    settings: Settings,
+    settings: EnsembleSettings,
     scale: str,
     floor: str | None,
     bounds: Bounds,

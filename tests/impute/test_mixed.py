@@ -149,7 +149,22 @@ def test_a_site_is_known_by_a_value_that_it_alone_has(tmp_path):
     (category,) = model._model.categories.each
     rare = category.shares * 400 < 4.5
     assert rare.any()
-    assert not category.profiles.each[0].mean[rare].any()
+    assert not category.classifier.features[0].mean[rare].any()
+
+
+def test_a_level_of_one_row_does_not_widen_the_ranges():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(300, 3))).add_prefix("c")
+    table["kind"] = ["rare", *rng.choice(["a", "b", "c"], 299)]
+    model = NeuralImputer().fit(table)
+    assert model.scores_["coverage"].iloc[:3].between(0.87, 0.94).all()
+    assert (model.complete(table.assign(c0=np.nan))["std"][:, 0] < 1.5).all()
+
+
+def test_a_few_unusual_rows_do_not_widen_every_range():
+    table = tables.r_table("modeldata/credit_data").head(1500)
+    held = NeuralImputer(scale="linear").fit(table).scores_["coverage"].dropna()
+    assert held.between(0.87, 0.94).all()
 
 
 def test_an_answer_in_brackets_is_scored_by_its_bracket():

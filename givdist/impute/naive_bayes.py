@@ -23,7 +23,7 @@ FOLDS, MOST_JUDGED = 10, 1000
 
 
 @dataclass(frozen=True)
-class NumberProfile:
+class NumberFeature:
     """Working column `column`, with its mean and spread in each level."""
 
     column: int
@@ -49,7 +49,7 @@ class NumberProfile:
 
 
 @dataclass(frozen=True)
-class CategoryProfile:
+class CategoryFeature:
     """Category `column`, with the logs of its levels' shares (rows) within each level (columns)."""
 
     column: int
@@ -69,30 +69,30 @@ class CategoryProfile:
 
 
 @dataclass(frozen=True)
-class Profiles:
+class NaiveBayes:
     """What the rest of the model predicts of the levels counts too, to the `power` given."""
 
-    each: tuple[NumberProfile | CategoryProfile, ...]
+    features: tuple[NumberFeature | CategoryFeature, ...]
     power: float
 
     def probabilities(
         self, predicted: np.ndarray, shares: np.ndarray, numbers: np.ndarray, codes: np.ndarray
     ) -> np.ndarray:
         """`numbers` are in working units, with NaN for what is not exact."""
-        evidence = sum(own.weight * own.evidence(numbers, codes) for own in self.each)
+        evidence = sum(own.weight * own.evidence(numbers, codes) for own in self.features)
         logits = np.log(shares) + self.power * np.log(predicted / shares) + evidence
         return special.softmax(logits, axis=1)
 
 
-def fit_profiles(
+def fit_naive_bayes(
     category: int,
     sizes: list[int],
     shares: np.ndarray,
     predicted: np.ndarray,
     numbers: np.ndarray,
     codes: np.ndarray,
-) -> tuple[Profiles | None, np.ndarray]:
-    """The profiles of one of the categories, which have those `sizes`, unless none helps.
+) -> tuple[NaiveBayes | None, np.ndarray]:
+    """A classifier for one of the categories, which have those `sizes`, unless it is no help.
 
     `predicted` are its left-out probabilities so far, or NaN. Also returns the new ones.
     """
@@ -101,17 +101,17 @@ def fit_profiles(
     known = np.random.default_rng(0).permutation(known)
     judged, folds = known[:MOST_JUDGED], np.arange(len(known)) % FOLDS
 
-    def profile(j: int, rows: np.ndarray) -> NumberProfile | CategoryProfile:
+    def feature(j: int, rows: np.ndarray) -> NumberFeature | CategoryFeature:
         """The categories come after the numbers."""
         if (n := j - numbers.shape[1]) < 0:
-            return NumberProfile.of(j, numbers[rows, j], truth[rows], levels)
-        return CategoryProfile.of(n, codes[rows, n], truth[rows], (sizes[n], levels))
+            return NumberFeature.of(j, numbers[rows, j], truth[rows], levels)
+        return CategoryFeature.of(n, codes[rows, n], truth[rows], (sizes[n], levels))
 
     def left_out(j: int) -> np.ndarray:
         found = np.empty((len(judged), levels))
         for fold in range(FOLDS):
             rows = judged[fold::FOLDS]
-            found[fold::FOLDS] = profile(j, known[folds != fold]).evidence(
+            found[fold::FOLDS] = feature(j, known[folds != fold]).evidence(
                 numbers[rows], codes[rows]
             )
         return found
@@ -127,13 +127,13 @@ def fit_profiles(
         return None, predicted
     evidence = np.array([np.log(predicted[judged] / shares), *map(left_out, chosen)])
     weights, found = _weigh(evidence, np.log(shares), truth[judged])
-    each = (
-        replace(profile(j, known), weight=float(weight))
+    features = (
+        replace(feature(j, known), weight=float(weight))
         for j, weight in zip(chosen, weights[1:], strict=True)
     )
     probabilities = np.full(predicted.shape, np.nan)
     probabilities[judged] = found
-    return Profiles(tuple(each), float(weights[0])), probabilities
+    return NaiveBayes(tuple(features), float(weights[0])), probabilities
 
 
 def _weigh(
