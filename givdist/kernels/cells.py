@@ -277,16 +277,22 @@ def centre(
     means: np.ndarray,
     lower: np.ndarray,
     upper: np.ndarray,
+    held: bool,
 ) -> np.ndarray:
-    """The points less their columns' means. A gap, or a point beyond its fences, is 0."""
+    """The points less their columns' means, and 0 in the gaps.
+
+    A point beyond its fences is 0 too, unless it is to be `held` at them.
+    """
     out = np.empty_like(points)
     for i in range(len(starts) - 1):
         start, stop = starts[i], starts[i + 1]
         own, own_kinds, centred = points[start:stop], kinds[start:stop], out[start:stop]
         for n in range(len(own)):
             j = column_of(columns, start, n)
-            tame = (own_kinds[n] > 0) & (own[n] >= lower[j]) & (own[n] <= upper[j])
-            centred[n] = choose(tame, own[n] - means[j], 0.0)
+            tame = choose(own[n] < lower[j], lower[j], choose(own[n] > upper[j], upper[j], own[n]))
+            centred[n] = choose(
+                (own_kinds[n] > 0) & (held | (tame == own[n])), tame - means[j], 0.0
+            )
     return out
 
 

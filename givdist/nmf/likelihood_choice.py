@@ -66,7 +66,7 @@ def choose_likelihood(sample: SampleProblem, rank: int, executor: Executor) -> C
         new, held = each[1], best[1]
         if new.score > held.score + _margin(held.likelihood, sample.judged):
             best = each
-    return refined(sample, *best, executor)
+    return refined(sample, best[0], best[1], executor)
 
 
 def refined(

@@ -61,12 +61,12 @@ def test_weak_components_are_found_where_gaps_hide_them_from_the_spectrum():
     assert givdist.IntervalNMF().fit(values).n_components_ == 6
 
 
-def test_a_source_that_few_rows_of_a_tall_table_show_is_found_at_its_rank():
+def test_the_start_of_a_tall_table_keeps_a_source_that_few_rows_show():
     rng = np.random.default_rng(0)
     rows, columns = rng.gamma(2, 0.5, (6000, 4)), rng.gamma(1, 1, (4, 30))
     rows[:, 3] *= 2 * (np.arange(6000) % 500 == 0)
     truth, errors = rows @ columns, rng.normal(0, 0.03, (6000, 30))
-    model = givdist.IntervalNMF(4).fit(truth + errors)
+    model = givdist.IntervalNMF(4, likelihood="normal").fit(truth + errors)
     rare = (model.row_factors_ @ model.components_)[::500]
     assert (rare - truth[::500]).std() < errors.std()
 

@@ -26,7 +26,7 @@ def spectral_start(problem: Problem, tiles: TiledGrid, spec: Spec, seed: int) ->
     """Find the data's leading subspace, and factorise that small stand-in for it."""
     (height, width), dtype, means = tiles.grid.shape, tiles.grid.dtype, column_means(problem)
     size = min(spec.rank + max(SPARE_DIRECTIONS, spec.rank // 2), height, width)
-    left, right = leading_subspace(problem, tiles, size, seed)
+    left, right = leading_subspace(problem, tiles, size, seed, spec.likelihood.is_plain)
     if not spec.intercept:
         left = np.column_stack([np.ones(height), left])
         right = np.column_stack([means.astype(dtype), right])

@@ -26,27 +26,31 @@ class _Strip(NamedTuple):
     means: np.ndarray
     lower: np.ndarray
     upper: np.ndarray
+    held: bool
 
     def centred(self, tile: Tile) -> np.ndarray:
         cell_arrays = (tile.points, tile.kinds, tile.starts, tile.columns)
-        centred = cells.centre(*cell_arrays, self.means, self.lower, self.upper)
+        centred = cells.centre(*cell_arrays, self.means, self.lower, self.upper, self.held)
         # Zeros that are not listed are centred by taking the means from every cell, afterwards.
         return centred + tile.by_cell(self.means) if tile.zeros else centred
 
 
 @dataclass(frozen=True)
 class _PowerSweep:
-    """A step of subspace iteration on the centred data, with its gaps and wild cells at zero."""
+    """A step of subspace iteration on the centred data, with its gaps at zero."""
 
     row_width: int
     column_width: int
     means: np.ndarray
     fences: Fences
+    # Whether a wild cell is held at its fence, or else is a gap.
+    held: bool
 
     def prepare(self, column_state: np.ndarray, first_column: int) -> _Strip:
         strip = slice(first_column, first_column + len(column_state))
         by_column = (self.means, self.fences.lower, self.fences.upper)
-        return _Strip(column_state, *(own[strip].astype(column_state.dtype) for own in by_column))
+        means, lower, upper = (own[strip].astype(column_state.dtype) for own in by_column)
+        return _Strip(column_state, means, lower, upper, self.held)
 
     def row_sums(self, tile: Tile, row_state: np.ndarray, columns: _Strip) -> tuple[Sums, Sums]:
         sums = tile.row_sums(columns.centred(tile), columns.basis)
@@ -70,11 +74,12 @@ class _PowerSweep:
 
 
 def leading_subspace(
-    problem: Problem, tiles: TiledGrid, size: int, seed: int
+    problem: Problem, tiles: TiledGrid, size: int, seed: int, is_plain: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """`left` and `right`, with `left @ right.T` near the centred data, the strongest first."""
     (height, width), dtype, density = tiles.grid.shape, tiles.grid.dtype, problem.density
-    sweep = _PowerSweep(size, size, column_means(problem), problem.fences)
+    # Under plain noise wild cells are few, and may be a source. Under others they would steer.
+    sweep = _PowerSweep(size, size, column_means(problem), problem.fences, is_plain)
     source = RandomRows(width, np.zeros(size, dtype), 1.0, seed)
     right = np.concatenate([source[strip] for strip in cut(width, STRIP)])
     blank = RandomRows(height, np.zeros(size, dtype))
@@ -97,7 +102,7 @@ def evident_rank(problem: Problem, tiles: TiledGrid, most: int) -> int | None:
         size = min(size, most + 2, height - 1, width - 1)
         if size < 3:
             return None
-        right = leading_subspace(problem, tiles, size, 0)[1]
+        right = leading_subspace(problem, tiles, size, 0, is_plain=True)[1]
         squares = gram_of(right).diagonal() * problem.density**2
         noise = max(total - squares.sum(), 1e-6 * total) / ((height - size) * (width - size))
         edges = squares / (noise * noise_edge(height, width))
