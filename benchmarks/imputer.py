@@ -218,12 +218,20 @@ def unseen_errors(name, seed=0, forests=tables.forests):
 
 def _unseen(run):
     names = run.pick(tables.unseen(run.seed), ["MASS/Sitka"])
-    errors = pd.concat({name: unseen_errors(name, run.seed, _forests(run)) for name in names})
+    found, refused = {}, []
+    for name in names:
+        try:
+            found[name] = unseen_errors(name, run.seed, _forests(run))
+        except givdist.InputError:
+            refused.append(name)
+    if refused:
+        yield _row(f"{len(names)} unseen tables", "refused", ", ".join(refused), "none")
+    errors = pd.concat(found)
     for kind, own in errors.dropna().groupby(level=1):
         own = own[(own > 0).all(axis=1)]
         for peer, target in (("mean or mode", "1.02 at worst"), ("forests", "")):
             ratios = own["ours"] / own[peer]
-            result = f"{gmean(ratios):.3f}, and {ratios.max():.3f} at worst"
+            result = f"{gmean(ratios):.3f}, and {ratios.max():.3f} at worst ({ratios.idxmax()[0]})"
             yield _row(f"{len(own)} unseen tables", f"{kind}, over the {peer}", result, target)
 
 
