@@ -83,11 +83,38 @@ def exact_and_complete(run, rank=16, faster=3):
     return row | {"note": f"rank {model.n_components_}; RMSE {ours:.3f} against {theirs:.3f}"}
 
 
-def choosing_the_rank(run):
-    data = planted(run.rows(2500), run.pick(600, 40), 10, run.seed).data
+def _auto_against_given(run, data):
+    rank = IntervalNMF().fit(data).n_components_
     with one_core():
-        fits = (timed(lambda rank=rank: IntervalNMF(rank).fit(data)) for rank in ("auto", 10))
-        return side_by_side(run, *fits, at_most=2)
+        fits = (timed(lambda rank=rank: IntervalNMF(rank).fit(data)) for rank in ("auto", rank))
+        return side_by_side(run, *fits, at_most=2, note=f"rank {rank}")
+
+
+def choosing_the_rank(run):
+    return _auto_against_given(run, planted(run.rows(2500), run.pick(600, 40), 10, run.seed).data)
+
+
+def choosing_an_exact_rank(run):
+    case = planted(run.rows(8000), run.pick(2000, 40), run.pick(16, 3), run.seed, exact=True)
+    return _auto_against_given(run, case.values)
+
+
+def choosing_soils_rank(run):
+    if run.soil is None:
+        return {"note": "not run: give --soil"}
+    return _auto_against_given(
+        run, givdist.read_table(run.soil, index="siteid", columns="top5_ag:top5_zn")
+    )
+
+
+def high_rank_iteration(run, exact=False):
+    def at(rank):
+        case = planted(run.rows(5000), run.pick(1000, 40), rank, run.seed, exact)
+        model = IntervalNMF(rank, likelihood="normal", max_iter=run.pick(6, 2), tol=0)
+        return lambda: seconds_per_iteration(model.fit(case.values if exact else case.data))
+
+    with one_core():
+        return side_by_side(run, at(run.pick(64, 9)), at(8), at_most=8)
 
 
 def exact_and_sparse(run):
@@ -187,6 +214,19 @@ def _on_a_cluster(workers, work, warm):
 
 def two_workers(run):
     return _two_against_one(run, _cached_fit(run), _cached_fit(run, 1))
+
+
+def rank_on_two_workers(run):
+    data = planted(run.rows(4000), run.pick(1000, 40), run.pick(12, 2), run.seed).data
+    choose = (timed(partial(givdist.select_rank, own)) for own in (data, data.head(row=100)))
+    return _two_against_one(run, *choose)
+
+
+def bootstrap_on_two_workers(run):
+    data = planted(run.rows(2500), run.pick(600, 40), run.pick(10, 2), run.seed).data
+    model = IntervalNMF(run.pick(10, 2)).fit(data)
+    refits = (timed(partial(givdist.bootstrap, model, data, n)) for n in (run.pick(100, 2), 2))
+    return _two_against_one(run, *refits)
 
 
 def _two_against_one(run, fit, warm):
@@ -311,6 +351,18 @@ ROWS = {
         partial(exact_and_complete, rank="auto", faster=1.5),
     ),
     "rank": ("`IntervalNMF().fit`, planted(2500, 600, 10)", "`IntervalNMF(10)`", choosing_the_rank),
+    "rank-exact": ("the same on the exact matrix", "the fit at that rank", choosing_an_exact_rank),
+    "rank-soil": ("the same on the whole soil table", "the fit at that rank", choosing_soils_rank),
+    "high-rank": (
+        "an iteration at rank 64, planted(5000, 1000, 64)",
+        "one at rank 8",
+        high_rank_iteration,
+    ),
+    "high-rank-exact": (
+        "the same, exact and complete",
+        "one at rank 8",
+        partial(high_rank_iteration, exact=True),
+    ),
     "relative": ("an iteration with relative noise", "a normal one", relative_iteration),
     "counts": (
         "`IntervalNMF(20).fit`, sparse counts, one core",
@@ -353,6 +405,16 @@ ROWS = {
         "20 iterations on two one-thread workers, planted(100000, 1000, 12)",
         "one worker",
         two_workers,
+    ),
+    "rank-workers": (
+        "`select_rank` on two workers, planted(4000, 1000, 12)",
+        "one worker",
+        rank_on_two_workers,
+    ),
+    "bootstrap-workers": (
+        "100 refits on two workers, planted(2500, 600, 10)",
+        "one worker",
+        bootstrap_on_two_workers,
     ),
     "cores": (
         "the machine's own limit: two such fits at once, each alone in a process",

@@ -13,6 +13,7 @@ import xarray as xr
 
 import givdist
 from benchmarks import imputation, stores
+from benchmarks.portal import write_export
 from benchmarks.speed import paper_solver, seconds_per_iteration
 from benchmarks.timing import GIVDIST, command, local_cluster, one_core, seconds
 from benchmarks.workloads import planted, planted_records
@@ -51,6 +52,10 @@ class Input:
     def text(self):
         rows = max(self.cells // 50, 1)
         return stores.write_text_table(self.folder / "input.csv", rows, 50, 0)
+
+    @cached_property
+    def portal(self):
+        return write_export(self.folder / "portal.csv", self.cells, self.cells // 20, 0)
 
     def out(self, suffix):
         return self.folder / f"out{suffix}"
@@ -95,6 +100,23 @@ def tables(run):
     return dict(zip(SIZES, (partial(table, n) for n in (45, rows, 10 * rows)), strict=True))
 
 
+def with_noise(run, kind):
+    """Tables of a laboratory's shape, with that kind of noise."""
+
+    def table(rows):
+        rng = np.random.default_rng(run.seed)
+        case = planted(rows, run.pick(40, 6), run.pick(5, 2), run.seed, dtype=np.float64)
+        level = case.noiseless + 0.1
+        sigma = 0.1 * level * rng.uniform(0.5, 2, level.shape[1])
+        values = rng.poisson(level) if kind == "counts" else rng.normal(level, sigma).clip(0)
+        limit = np.quantile(values, 0.2, method="lower")
+        lo, hi = np.where(values <= limit, 0.0, values), np.maximum(values, limit)
+        return givdist.from_bounds(lo, hi, ~case.test, sigma if kind == "sigma" else None), 5
+
+    sizes = run.pick((50, run.rows(5000), run.rows(50_000)), [50])
+    return {name: partial(table, rows) for name, rows in zip(SIZES, sizes, strict=False)}
+
+
 def timing(work, *needs):
     """A path's seconds on an input, once what it `needs` has been made."""
 
@@ -135,7 +157,7 @@ def complete_to_store(given):
 
 def typed(*words):
     """A command. A word that names a part of the input, or a suffix, stands for that file."""
-    parts = [word for word in words if word in ("store", "saved", "text")]
+    parts = [word for word in words if word in ("store", "saved", "text", "portal")]
 
     def work(given):
         files = {word: getattr(given, word) for word in (*parts, "rank")}
@@ -173,6 +195,20 @@ COMMANDS = {
     "`rank`": typed("rank", "store"),
     "`complete` to CSV": typed("complete", "saved", "store", "-o", ".csv", "--overwrite"),
     "`report`": typed("report", "saved", "store", "-o", ".html", "--overwrite"),
+}
+
+ANALYSES = {
+    "a default `fit`": timing(lambda g: IntervalNMF().fit(g.data)),
+    "`complete`": timing(lambda g: g.model.complete(g.data), "model"),
+    "`draw`": timing(lambda g: g.model.draw(g.data), "model"),
+    "`describe`": timing(lambda g: givdist.describe(g.model, g.data), "model"),
+    "10 refits": timing(lambda g: givdist.bootstrap(g.model, g.data, 10), "model"),
+}
+ANALYSIS_COMMANDS = {
+    "a default `fit`": typed("fit", "store", "-o", ".zarr", "--overwrite"),
+    "`describe`": typed("describe", "saved", "store"),
+    "10 refits": typed("bootstrap", "saved", "store", "--refits", "10"),
+    "`convert`, a portal export": typed("convert", "portal", ".zarr", "--overwrite"),
 }
 
 
@@ -238,6 +274,11 @@ def table(run, only):
         ),
         "cluster-imputers": ("two workers", IMPUTERS, gappy, cluster),
     }
+    for kind in ("relative", "counts", "sigma"):
+        groups[kind] = (f"Python, one core, {kind}", ANALYSES, with_noise(run, kind), one_core)
+    relative = with_noise(run, "relative")
+    groups["analysis-commands"] = ("command, relative", ANALYSIS_COMMANDS, relative, nullcontext)
+    groups["cluster-analyses"] = ("two workers, relative", ANALYSES, relative, cluster)
     for name, group in groups.items():
         if not only or name in only:
             yield from _measure(run, *group)

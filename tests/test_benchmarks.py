@@ -50,7 +50,7 @@ def quick_processes(monkeypatch):
         ("apportionment", 1),
         ("speed", len(speed.ROWS)),
         ("memory", len(memory.ROWS)),
-        ("sweep", 42),
+        ("sweep", 66),
     ],
 )
 def test_a_table_is_printed_whole(table, rows, quick_processes, monkeypatch, capsys):
