@@ -5,9 +5,9 @@ moments of its intervals, and the solvers are written on those.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -105,6 +105,19 @@ class TiledBlock:
     origin: tuple[int, int]
     tiles: list[Tile]
     exact_counts: np.ndarray
+
+    @classmethod
+    def joined(cls, blocks: list[Self]) -> Self:
+        """Consecutive bands as one. No cell is copied."""
+        top = blocks[0].origin[0]
+        tiles = [
+            replace(
+                tile, rows=slice(tile.first_row - top, tile.first_row - top + len(tile.observed))
+            )
+            for block in blocks
+            for tile in block.tiles
+        ]
+        return cls(blocks[0].origin, tiles, np.sum([block.exact_counts for block in blocks], 0))
 
     def __sizeof__(self) -> int:
         """Dask places and spills results by their size."""

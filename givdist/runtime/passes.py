@@ -5,18 +5,20 @@ is read once. When rows are split among blocks, their sums are combined between 
 the data is read twice.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from dask.task_spec import Task, TaskRef
+from dask.task_spec import List, Task, TaskRef
 
 from givdist.data.block import Block
 from givdist.data.tiles import TiledBlock
 from givdist.runtime.graph import Graph, add_up, part_of, usable
 from givdist.runtime.grid import Grid
+from givdist.runtime.plan import even_cuts
 from givdist.runtime.read_ahead import IO_THREADS, read_ahead, runs
 from givdist.runtime.scratch import ScratchStore, assemble, put_part
 from givdist.runtime.sweeps import Rows, Sums, Sweep, sweep_rows
@@ -25,6 +27,8 @@ from givdist.runtime.sweeps import Rows, Sums, Sweep, sweep_rows
 Results = tuple[Sequence[Any], Sequence[Any]]
 # The driver adds the blocks' column sums itself if they hold about this many numbers or fewer.
 FEW_VALUES = 2**19
+# A cluster's task goes through up to this many kept blocks. Its sums are in the data's float type.
+MOST_JOINED = 8
 
 
 @dataclass(frozen=True)
@@ -58,6 +62,8 @@ class TiledGrid:
         cell_bytes = cell_arrays * size + 1 + 4 * (layout.starts is not None)
         needed = layout.cells * cell_bytes + intervals * (8 + 2 * size)
         self.streamed = needed > self.executor.resources().cache_memory
+        # The bands of a pass, and by band and strip the blocks that the workers keep.
+        self._bands = grid.plan.bands
         self._kept: dict[tuple[int, ...], Any] = {}
 
     def sweep(self, sweep: Sweep, rows: Any, columns: Any) -> Outcome:
@@ -69,13 +75,16 @@ class TiledGrid:
 
     def _sweep(self, sweep: Sweep, rows: Any, columns: Any) -> Outcome:
         grid, plan = self.grid, self.grid.plan
+        # When workers come or go, the blocks are dealt out again.
+        if not self.streamed and (not self._kept or self.executor.crew_changed()):
+            self._keep()
         graph = grid.graph() if self.streamed else Graph()
         homes = (
             self._scratch.place((grid.shape[0], sweep.row_width), grid.dtype, plan.unit[0]),
             self._scratch.place((grid.shape[1], sweep.column_width), grid.dtype, plan.unit[1]),
         )
         column_values = grid.shape[1] * max(sweep.column_width, columns.shape[1])
-        few = len(plan.strips) == 1 and len(plan.bands) * column_values <= FEW_VALUES
+        few = len(plan.strips) == 1 and len(self._bands) * column_values <= FEW_VALUES
         by_band, by_strip = (self._on_driver if few else self._in_tree)(
             graph, sweep, rows, columns, homes
         )
@@ -123,9 +132,9 @@ class TiledGrid:
                 bands.append(done)
         updates = [graph.item(done, 0) for done in bands]
         if sweep.column_width:
-            for cut, own, parts in zip(plan.strips, prepared, partial, strict=True):
+            for strip, own, parts in zip(plan.strips, prepared, partial, strict=True):
                 total = graph.reduce(add_up, parts)
-                updates.append(graph.add(_update_columns, recipe, total, own, homes[1], cut))
+                updates.append(graph.add(_update_columns, recipe, total, own, homes[1], strip))
         results = self.executor.run(graph, updates)
         return results[: len(bands)], results[len(bands) :]
 
@@ -133,7 +142,7 @@ class TiledGrid:
         self, graph: Graph, sweep: Any, rows: Any, columns: Any, home: Any
     ) -> list[TaskRef]:
         """A task for each band, or for each run of bands if the tasks read them from a store."""
-        bands = list(enumerate(self.grid.plan.bands))
+        bands = list(enumerate(self._bands))
         if not self.streamed or self.grid.block(0, 0).dependencies:
             block = self._blocks(graph)
             return [
@@ -160,18 +169,25 @@ class TiledGrid:
             # Read inside the task that uses it, so that no block waits in memory.
             prepare = graph.constant(self._prepare)
             return lambda i, j: Task(None, _tile_block, prepare, self.grid.block(i, j))
-        # When workers come or go, the blocks are dealt out again.
-        if not self._kept or self.executor.crew_changed():
-            self._kept = {}
-            loading = self.grid.graph()
-            prepare = loading.constant(self._prepare)
-            tasks = [
-                loading.add(_tile_block, prepare, self.grid.block(*p)) for p in self.grid.places
-            ]
-            kept = self.executor.keep(loading, tasks, self.grid.serial)
-            self._kept = dict(zip(self.grid.places, kept, strict=True))
-            self.grid.forget()
         return lambda i, j: self._kept[i, j]
+
+    def _keep(self) -> None:
+        """On a cluster a thread's bands are joined, since each task adds to every pass's wait."""
+        grid, plan, self._kept = self.grid, self.grid.plan, {}
+        count = bands = len(plan.bands)
+        if self.executor.remote and len(plan.strips) == 1:
+            threads = self.executor.resources().threads
+            count = min(bands, threads * math.ceil(bands / (threads * MOST_JOINED)))
+        loading, tasks, groups = grid.graph(), {}, even_cuts(bands, count)
+        prepare = loading.constant(self._prepare)
+        for n, j in np.ndindex(count, len(plan.strips)):
+            own = range(bands)[groups[n]]
+            parts = [loading.add(_tile_block, prepare, grid.block(i, j)) for i in own]
+            tasks[n, j] = loading.add(TiledBlock.joined, List(*parts)) if parts[1:] else parts[0]
+        kept = self.executor.keep(loading, list(tasks.values()), grid.serial)
+        self._kept = dict(zip(tasks, kept, strict=True))
+        self._bands = [slice(plan.bands[g][0].start, plan.bands[g][-1].stop) for g in groups]
+        grid.forget()
 
     def _forget(self) -> None:
         self._kept = {}

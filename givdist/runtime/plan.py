@@ -150,5 +150,9 @@ def cut(size: int, step: int) -> list[slice]:
     return [slice(start, min(start + step, size)) for start in range(0, size, step)]
 
 
+def even_cuts(size: int, count: int) -> list[slice]:
+    return [slice(*ends) for ends in pairwise(size * n // count for n in range(count + 1))]
+
+
 def _round_up(number: int, unit: int) -> int:
     return -(-number // unit) * unit

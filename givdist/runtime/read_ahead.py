@@ -3,10 +3,11 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 from typing import Any
 
 from dask.task_spec import Task
+
+from givdist.runtime.plan import even_cuts
 
 # Enough for every array of a block, its factors and the last block's write, all at once.
 IO_THREADS = 8
@@ -18,8 +19,7 @@ def runs(blocks: int, threads: int) -> list[slice]:
     Nothing hides the first read of a run, and at the end of a pass a thread may idle for part of
     one. The sum of those two losses is least when the runs grow as the root of a thread's share.
     """
-    count = min(blocks, threads * math.ceil(math.sqrt(blocks / threads) / 2))
-    return [slice(*ends) for ends in pairwise(blocks * n // count for n in range(count + 1))]
+    return even_cuts(blocks, min(blocks, threads * math.ceil(math.sqrt(blocks / threads) / 2)))
 
 
 def read_ahead(steps: Sequence[Sequence[Any]], pool: ThreadPoolExecutor) -> Iterator[list[Any]]:
