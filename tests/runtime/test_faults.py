@@ -81,8 +81,10 @@ def assert_resumes(store, capsys, *flags):
     assert sorted(path.name for path in store.parent.iterdir()) == ["model.zarr", "x.zarr"]
 
 
-@pytest.mark.parametrize("home", ["memory", "store and scratch"])
-def test_workers_may_die_and_join_and_no_iteration_is_replayed(store, tmp_path, home):
+@pytest.mark.parametrize("home", ["memory", "store and scratch", "joined blocks"])
+def test_workers_may_die_and_join_and_no_iteration_is_replayed(store, tmp_path, home, monkeypatch):
+    if home != "joined blocks":
+        monkeypatch.setattr("givdist.runtime.passes.MOST_JOINED", 1)
     config = {"block-shape": (200, 50)}
     if home != "memory":
         config |= {"driver-limit": 1000, "scratch": str(tmp_path)}
@@ -106,7 +108,8 @@ def test_workers_may_die_and_join_and_no_iteration_is_replayed(store, tmp_path, 
         )
     assert not plan
     # Three blocks in each of 21 passes, and at most a pass again for each death.
-    assert 63 <= groups <= 69
+    # Joined, they make a task for each worker that there is.
+    assert 21 <= groups < 63 if home == "joined blocks" else 63 <= groups <= 69
     np.testing.assert_allclose(
         np.asarray(model.row_factors_), undisturbed(20).row_factors_, rtol=1e-9
     )
