@@ -18,7 +18,7 @@ from givdist.nmf.starts.random import random_start
 from givdist.nmf.starts.spectral import spectral_start
 from givdist.nmf.state import Factors
 from givdist.runtime.executor import Executor
-from givdist.runtime.surveying import Sampling, Surveyed, as_sample
+from givdist.runtime.surveying import MatrixSurvey, Sampling, as_sample
 
 SAMPLE = Sampling(cells=2**22, rows=2**17, least_rows=256, least_per_column=64)
 # Fits are judged on whole rows with about this many cells, and on this many rows at the least.
@@ -57,7 +57,7 @@ class SampleProblem:
     columns: np.ndarray
 
     @classmethod
-    def of(cls, whole: Problem, stats: Surveyed) -> Self:
+    def of(cls, whole: Problem, stats: MatrixSurvey) -> Self:
         assert stats.sample is not None
         problem, block = whole.on_sample(stats.sample, stats.columns), as_block(stats.sample)
         height = block.shape[0]

@@ -31,7 +31,7 @@ from givdist.runtime.executor import Executor
 from givdist.runtime.passes import TiledGrid
 from givdist.runtime.progress import ignore
 from givdist.runtime.scratch import ScratchStore, gathered
-from givdist.runtime.surveying import Sampling, Surveyed, check_observed, survey_matrix
+from givdist.runtime.surveying import MatrixSurvey, Sampling, check_observed, survey_matrix
 from givdist.store.arrays import StoredArray
 
 # A fit starts from a fit of the sample if the whole is this many times larger.
@@ -71,7 +71,7 @@ def survey(
     sampling: Sampling | None,
     executor: Executor,
     scratch: ScratchStore | None = None,
-) -> Surveyed:
+) -> MatrixSurvey:
     """The first pass, which refuses whatever those settings cannot fit."""
     if "sigma" in data and (settings.paper or settings.counts):
         named = option("solver", "mu") if settings.paper else option("likelihood", "poisson")
@@ -185,7 +185,7 @@ def _start(
     spec: Spec,
     of_sample: Factors | None,
     given: InitialFactors | None,
-    stats: Surveyed,
+    stats: MatrixSurvey,
 ) -> Factors:
     settings = problem.settings
     if given:
@@ -235,7 +235,7 @@ def _iterate(
 def _finish(
     done: _Run,
     problem: Problem,
-    stats: Surveyed,
+    stats: MatrixSurvey,
     executor: Executor,
     scratch: ScratchStore,
     resumed_at: int,

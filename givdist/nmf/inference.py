@@ -28,7 +28,7 @@ from givdist.runtime.lazy import LazyGrid
 from givdist.runtime.passes import TiledGrid
 from givdist.runtime.plan import cut
 from givdist.runtime.scratch import ScratchStore, as_array
-from givdist.runtime.surveying import Surveyed, check_observed, survey_matrix
+from givdist.runtime.surveying import MatrixSurvey, check_observed, survey_matrix
 
 
 @dataclass(frozen=True)
@@ -85,7 +85,7 @@ def _settle_block(
 
 def _settle_by_passes(
     model: Model, sweep: SettleSweep, data: xr.Dataset, executor: Executor
-) -> tuple[Any, TiledGrid, Surveyed]:
+) -> tuple[Any, TiledGrid, MatrixSurvey]:
     scratch = ScratchStore(executor)
     stats = survey_matrix(data, executor, model.scaling.log, scratch)
     intervals = stats.survey.cells - int(stats.survey.exact.sum())

@@ -28,7 +28,7 @@ from givdist.runtime.executor import Executor
 from givdist.runtime.grid import Grid
 from givdist.runtime.passes import TiledGrid
 from givdist.runtime.scratch import ScratchStore
-from givdist.runtime.surveying import Surveyed
+from givdist.runtime.surveying import MatrixSurvey
 
 # A table looks plain if a smaller share of its columns than this is steered by wild cells.
 STEERED_SHARE = 0.05
@@ -53,7 +53,7 @@ class Problem:
     looks_plain: bool
 
     @classmethod
-    def of(cls, data: xr.Dataset, stats: Surveyed, settings: Settings) -> Self:
+    def of(cls, data: xr.Dataset, stats: MatrixSurvey, settings: Settings) -> Self:
         survey, labels, log = stats.survey, data.get_index("column"), settings.log
         fences, steered = Fences.none(len(labels)), np.zeros(1, bool)
         if settings.adapts:

@@ -47,7 +47,7 @@ class Sampling:
 
 
 @dataclass(frozen=True)
-class Surveyed:
+class MatrixSurvey:
     survey: Survey
     signatures: Any
     # Equal for equal cells, however they are chunked or stored.
@@ -73,7 +73,7 @@ def survey_matrix(
     scratch: ScratchStore | None = None,
     sampling: Sampling | None = None,
     check: Callable[[Block], None] | None = None,
-) -> Surveyed:
+) -> MatrixSurvey:
     """Raises `CellError` for a cell that is invalid, has no log, or is refused by `check`."""
     # On the log scale a zero is refused, and must be listed to be named.
     grid = Grid(data, executor, keep_sparse=not log)
@@ -106,7 +106,7 @@ def survey_matrix(
         chosen = _chosen(grid.shape, (0, 0), *draw)
         sample = as_sample(pieces, *chosen)
     fingerprint = digest.hexdigest()[:16]
-    return Surveyed(survey, assemble(home, list(signatures)), fingerprint, sample, *chosen)
+    return MatrixSurvey(survey, assemble(home, list(signatures)), fingerprint, sample, *chosen)
 
 
 def check_observed(survey: Survey) -> None:
