@@ -14,7 +14,7 @@ from givdist.impute.branch import Branch
 from givdist.impute.cells import RowBounds, RowValues
 from givdist.impute.deep import Blend, Encoder
 from givdist.impute.deep_training import train_deep
-from givdist.impute.ensemble_training import EnsembleSettings, choose_blend, train_ensemble
+from givdist.impute.ensemble_training import choose_blend
 from givdist.impute.factors import LEAST_NOISE, FactorModel
 from givdist.impute.hiding import Hiding
 from givdist.impute.model import ImputerModel
@@ -29,9 +29,6 @@ HELD_OUT_SHARE, MOST_HELD_OUT = 0.03, 2_000
 LEAST_DEEP_CELLS = 2_000
 # One side may be far the better, and must then be free to take nearly all.
 BLEND_RIDGE = 0.003
-# Where a light ensemble comes within this factor of the network's squared error, the full one earns
-# its time. That happens when rows lie near a smooth surface of few dimensions.
-WITHIN_REACH = 1.3
 # The rows whose factors give the prior of a new row's.
 PRIOR_ROWS = 20_000
 
@@ -49,23 +46,15 @@ class EveryRow:
     positions: np.ndarray
     seed: int
 
-    def with_network(
-        self, model: ImputerModel, cells: RowBounds, settings: EnsembleSettings, pool: Executor
-    ) -> Fitted:
+    def with_network(self, model: ImputerModel, cells: RowBounds, pool: Executor) -> Fitted:
         table = self.branch.posterior.centre().draw(cells, self.seed, self.positions)
         encoder, held_out = Encoder.of(table, self.sample.height), self.positions[self._held]
         network = train_deep(
             self.data, model, self.branch, encoder, self.hiding, held_out, self.seed, pool
         )
         rare = np.flatnonzero(self.sample.survey.observed[self.branch.columns] < LEAST_DEEP_CELLS)
-        normals, own = self._predicted(network), self
-        errors = (self.fitted.left_out[0] - self.rows.values, normals[0] - self.rows.values)
-        both = ~np.isnan(errors[0] + errors[1])
-        light, deep = (np.sum(error**2, where=both) for error in errors)
-        if light < WITHIN_REACH * deep:
-            own = replace(self, fitted=train_ensemble(cells, self.hiding, settings, pool)[0])
         facts = {"deep_units": network.weights.embeddings.shape[1]}
-        return own._blended(network, normals, rare, facts)
+        return self._blended(network, self._predicted(network), rare, facts)
 
     def with_factorisation(self) -> Fitted:
         """For a table that is too wide or too empty for the network. It is on one scale."""

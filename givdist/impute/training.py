@@ -121,9 +121,7 @@ def train_default(
         if fitted.facts and not sample.is_whole and len(branch.columns):
             where = sample.positions[used]
             rest = EveryRow(data, sample, branch, hiding, fitted, rows, where, settings.seed)
-            fitted = (
-                rest.with_network(model, own, settings, pool) if deep else rest.with_factorisation()
-            )
+            fitted = rest.with_network(model, own, pool) if deep else rest.with_factorisation()
         branches.append(replace(branch, predictor=fitted.predictor))
         judged.append(LeftOut.of(branch, cells, used, fitted.left_out))
         numbers.append(cells)
