@@ -148,6 +148,11 @@ class Likelihood:
         """Whether it is normal noise and no more, but for a guard against typos."""
         return False
 
+    @property
+    def is_rough(self) -> bool:
+        """Whether fits have many optima, as under heavy tails or relative noise."""
+        return not (self.is_plain or self.discrete)
+
     def describe(self) -> str:
         """For the summary, after "The noise"."""
         raise NotImplementedError

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from givdist.likelihoods.base import Likelihood, slack
-from givdist.nmf.candidates import Attempt, Candidate, SampleProblem
+from givdist.nmf.candidates import ROUGHNESS, Attempt, Candidate, SampleProblem
 from givdist.nmf.problem import Problem
 from givdist.nmf.starts.spectral import shrunk_start
 from givdist.nmf.starts.stand_in import gram_of
@@ -16,9 +16,7 @@ from givdist.nmf.starts.subspace import evident_rank, noise_edge
 from givdist.runtime.executor import Executor
 
 MOST_AUTO_RANK, FIRST_RANK = 64, 6
-# Under heavy tails or relative noise, fits from different starts end this far apart in score.
-ROUGHNESS = 0.01
-# Such a fit may also leave a component idle by chance, though it beats every lower rank.
+# A rough fit may leave a component idle by chance, though it beats every lower rank.
 IDLE = 1
 # A direction is plainly needed if, in most columns, it has this share of the noise's variance.
 # Losing it would cost a cell 0.1 in log-likelihood, which is many times any margin.
@@ -59,7 +57,7 @@ def choose_rank(
     For a `curve` to look at, some ranks that are plainly too low are scored as well.
     """
     problem, found = sample.problem, dict[int, Scored]()
-    rough = not (likelihood.is_plain or likelihood.discrete)
+    rough = likelihood.is_rough
 
     def attempt(rank: int) -> Attempt:
         spec, larger = problem.spec(rank, likelihood), [each for each in found if each > rank]
