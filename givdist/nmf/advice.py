@@ -8,6 +8,7 @@ from givdist.likelihoods import tails
 from givdist.likelihoods.normal import Normal
 from givdist.nmf.candidates import Attempt, Candidate, SampleProblem
 from givdist.nmf.problem import Problem
+from givdist.nmf.ranks import ROUGHNESS
 from givdist.runtime.executor import Executor
 from givdist.runtime.surveying import survey_matrix
 
@@ -24,7 +25,7 @@ def log_scale_gain(sample: SampleProblem, linear: Candidate, executor: Executor)
     )
     logs = SampleProblem.of(Problem.of(problem.data, stats, settings), stats)
     likelihood = Normal.first_guess(logs.problem.table, tails.HEAVY)
-    attempt = Attempt(logs.problem.spec(linear.spec.rank, likelihood))
+    attempt = Attempt(logs.problem.spec(linear.spec.rank, likelihood), tol=ROUGHNESS)
     (logged,) = logs.side_by_side(SampleProblem.fit, [attempt], executor)
     judges = logs.judge, replace(sample.judge, rounded=False)
     on_logs, as_it_is = (

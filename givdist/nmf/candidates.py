@@ -27,8 +27,6 @@ JUDGED_CELLS, JUDGED_ROWS = 2**15, 32
 # `slack`, so more rows would not change the choice. A slight thinning is not worth a second fit.
 CELLS_PER_COLUMN, MOST_THINNED = 2000, 0.6
 QUICK_TOL, QUICK_MAX_ITER = 2e-3, 100
-# Rough fits from different starts end this far apart in score, so a quick one need go no further.
-ROUGHNESS = 0.01
 
 
 class Attempt(NamedTuple):
@@ -37,7 +35,7 @@ class Attempt(NamedTuple):
     spec: Spec
     start: Factors | int = 0
     random: bool = False
-    tol: float | None = None
+    tol: float = QUICK_TOL
     max_iter: int = QUICK_MAX_ITER
 
 
@@ -119,8 +117,9 @@ class SampleProblem:
                 else spectral_start(problem, tiles, spec, start)
             )
         solver = problem.solver(tiles, spec)
-        tol = attempt.tol or (ROUGHNESS if spec.likelihood.is_rough else QUICK_TOL)
-        state, _ = iterate(solver, solver.begin(start), attempt.max_iter, tol * problem.cells)
+        state, _ = iterate(
+            solver, solver.begin(start), attempt.max_iter, attempt.tol * problem.cells
+        )
         factors, objectives = solver.end(state)
         factors = replace(factors, rows=factors.rows[:], columns=factors.columns[:])
         return Candidate(spec, factors, objectives)

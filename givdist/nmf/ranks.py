@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from givdist.likelihoods.base import Likelihood, slack
-from givdist.nmf.candidates import ROUGHNESS, Attempt, Candidate, SampleProblem
+from givdist.nmf.candidates import Attempt, Candidate, SampleProblem
 from givdist.nmf.problem import Problem
 from givdist.nmf.starts.spectral import shrunk_start
 from givdist.nmf.starts.stand_in import gram_of
@@ -16,7 +16,9 @@ from givdist.nmf.starts.subspace import evident_rank, noise_edge
 from givdist.runtime.executor import Executor
 
 MOST_AUTO_RANK, FIRST_RANK = 64, 6
-# A rough fit may leave a component idle by chance, though it beats every lower rank.
+# Rough fits from different starts end this far apart in score.
+ROUGHNESS = 0.01
+# Such a fit may also leave a component idle by chance, though it beats every lower rank.
 IDLE = 1
 # A direction is plainly needed if, in most columns, it has this share of the noise's variance.
 # Losing it would cost a cell 0.1 in log-likelihood, which is many times any margin.
