@@ -84,13 +84,17 @@ def choose_model(
         rank = max(min(FIRST_RANK, highest_rank(problem)), problem.least_rank)
         likelihood = choose_likelihood(sample, rank, executor).spec.likelihood
     selection, candidate = choose_rank(sample, likelihood, ranks, executor, curve)
-    if adapts:
-        revision = revise(sample, candidate.spec, candidate.factors)
-        candidate = refined(sample, candidate, revision, executor)
-        if type(candidate.spec.likelihood) is not type(likelihood):
-            likelihood = candidate.spec.likelihood
-            selection, candidate = choose_rank(sample, likelihood, ranks, executor, curve)
-    return candidate, selection
+    if not adapts:
+        return candidate, selection
+    revision = revise(sample, candidate.spec, candidate.factors)
+    revised = refined(sample, candidate, revision, executor)
+    if type(revised.spec.likelihood) is type(likelihood):
+        return revised, selection
+    again, other = choose_rank(sample, revised.spec.likelihood, ranks, executor, curve)
+    # The other form may suit this fit's residuals, and yet give worse fits of its own.
+    if again.scores["score"].max() < selection.scores["score"].max():
+        return candidate, selection
+    return other, again
 
 
 def _best_start(

@@ -34,6 +34,9 @@ THIN, SHELTER, SHELTERED_PASSES = (1, 4), 0.3, 20
 LEAST_MOMENTUM, MOST_MOMENTUM = -0.75, 0.9
 # A rise in the objective that counts as slight, for each cell.
 CREEP = 1e-4
+# Under a curved loss the steps can lead on uphill for ever, and the estimates get worse. So only a
+# few rises are let through, and only ones that are large enough to come from learning the noise.
+CURVED_CREEP, MOST_RISES = 1e-2, 2
 # After this many passes in a row that overflow, the step is not the cause.
 MOST_OVERFLOWS = 8
 SIDES = ("row", "column")
@@ -83,9 +86,9 @@ class NewtonSolver:
         outcome = self.tiles.sweep(sweep, state["rows"], state["columns"])
         rows, report = RowTotals(*outcome.row_totals), join_reports(outcome)
         objective = float(report.misfit + state["penalty"] + rows.divergence + report.divergence)
-        # Under a curved loss the steps can lead on uphill for ever, and the estimates get worse.
-        creep = CREEP * report.information.sum() if spec.likelihood.is_quadratic else math.inf
-        if not _stands(state, objective, creep):
+        creep = CURVED_CREEP if state.get("rises", 0) < MOST_RISES else math.inf
+        creep = CREEP if spec.likelihood.is_quadratic else creep
+        if not _stands(state, objective, creep * report.information.sum()):
             return _retreat(state, math.isfinite(objective))
 
         precision, penalty = state["precision"], 0.0
@@ -98,7 +101,7 @@ class NewtonSolver:
                 spec.has_prior,
             )  # 6
             precision = 1 / np.maximum(variance, least_variance(self.tiles.grid.dtype))
-        streak = state["streak"] + 1
+        streak, past_ramp = state["streak"] + 1, len(objectives) > state["ramp"] + 2
         return state | {
             "rows": outcome.rows,
             "best_columns": state["columns"],
@@ -117,6 +120,7 @@ class NewtonSolver:
             "momentum": min(max(streak - 1, 0) / (streak + 1), MOST_MOMENTUM),
             "streak": streak,
             "overflows": 0,
+            "rises": state.get("rises", 0) + (past_ramp and objective > objectives[-1]),
             "objectives": [*objectives, objective],
         }
 
