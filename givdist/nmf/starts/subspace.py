@@ -100,7 +100,7 @@ def evident_rank(problem: Problem, tiles: TiledGrid, most: int) -> int | None:
     total = survey.observed @ (survey.variance / problem.scaling.scale**2)
     while True:
         size = min(size, most + 2, height - 1, width - 1)
-        if size < 3:
+        if size < 3 or not total:
             return None
         right = leading_subspace(problem, tiles, size, 0, is_plain=True)[1]
         squares = gram_of(right).diagonal() * problem.density**2
