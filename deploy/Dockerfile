@@ -1,5 +1,5 @@
 # From the root of the repository: docker build -f deploy/Dockerfile -t IMAGE .
-ARG PYTHON_VERSION=3.11
+ARG PYTHON_VERSION=3.14
 
 FROM python:${PYTHON_VERSION}-slim AS build
 WORKDIR /source

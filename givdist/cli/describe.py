@@ -89,10 +89,10 @@ def _printed(summary: Any) -> str:
     from givdist.tables.text import as_lines, digits_for, significant
 
     shown = summary.iloc[:MOST_PRINTED].drop(columns="missing_information")
-    digits = list(map(digits_for, shown["estimate"], shown["upper"] - shown["lower"]))
+    digits = list(map(digits_for, shown["estimate"], shown["upper"] - shown["lower"], strict=True))
     shown = shown.assign(
         **{
-            end: list(map(significant, shown[end], digits))
+            end: list(map(significant, shown[end], digits, strict=True))
             for end in ("estimate", "lower", "upper")
         },
         measured=shown["measured"].map("{:.1%}".format),

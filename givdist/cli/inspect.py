@@ -63,7 +63,7 @@ def _column_lines(columns: list[dict[str, Any]]) -> list[str]:
         forms.insert(1, "{:<{}}")
         rows = [[row[0], unit, *row[1:]] for row, unit in zip(rows, ["unit", *units], strict=True)]
     widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
-    return ["  ".join(map(str.format, forms, row, widths)).rstrip() for row in rows]
+    return ["  ".join(map(str.format, forms, row, widths, strict=True)).rstrip() for row in rows]
 
 
 def _limits(sign: str, limits: list[float]) -> str:

@@ -36,7 +36,7 @@ def plan_analysis(
     table: dict[str, Any],
     output: str | None,
     overwrite: bool,
-) -> tuple[Callable[[], str], "Footprint"]:
+) -> tuple[Callable[[], str], Footprint]:
     """The work of a command that prints its results, and may write them as a table too."""
     from givdist.runtime.footprint import Footprint
     from givdist.store.location import resolve

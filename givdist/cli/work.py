@@ -54,7 +54,7 @@ def connected(scheduler: str | None) -> AbstractContextManager[Any]:
 def run(
     work: Callable[[], str],
     description: str,
-    footprint: "Footprint",
+    footprint: Footprint,
     scheduler: str | None,
     detach: bool,
 ) -> None:

@@ -98,7 +98,7 @@ def _by_draw(name: str, given: Any) -> pd.DataFrame:
             draws = [_diagonal(each) if name == "variances" else each for each in given]
             given = pd.DataFrame(draws)
         return given.astype(float)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         raise InputError(
             f"The {name} must hold a number, or a flat list of numbers, for each draw."
         ) from None

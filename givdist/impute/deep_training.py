@@ -58,7 +58,7 @@ class _Plan:
     portion: float
 
     @classmethod
-    def of(cls, height: int, width: int, variables: int) -> "_Plan":
+    def of(cls, height: int, width: int, variables: int) -> _Plan:
         doublings = np.log2(max(height * width / LEAST_SHARD_CELLS, 1))
         shards = min(2 * round(doublings / 2 + 0.2) or 1, MOST_SHARDS)
         portion = min(1, shards * MOST_SHARD_CELLS / (height * width))

@@ -43,7 +43,7 @@ class _Conditionals(NamedTuple):
     excess: np.ndarray
 
     @classmethod
-    def unpacked(cls, model: ImputerModel, packed: np.ndarray) -> "_Conditionals":
+    def unpacked(cls, model: ImputerModel, packed: np.ndarray) -> _Conditionals:
         return cls(*np.hsplit(packed, _width(model) * np.arange(1, 5)))
 
 

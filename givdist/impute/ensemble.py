@@ -77,13 +77,13 @@ class Opinions:
     @classmethod
     def of(
         cls, stage: Any, rows: RowValues, axes: np.ndarray, at: np.ndarray, columns: np.ndarray
-    ) -> "Opinions":
+    ) -> Opinions:
         means, variances = stage.opinions(rows)
         scores = np.where(rows.known, rows.values, means.mean(0)) @ axes
         return cls(means[:, at, columns], variances[:, at, columns], scores[at].T)
 
     @classmethod
-    def joined(cls, parts: Sequence["Opinions"]) -> "Opinions":
+    def joined(cls, parts: Sequence[Opinions]) -> Opinions:
         return cls(*(np.hstack([vars(part)[name] for part in parts]) for name in vars(parts[0])))
 
     def inputs(self, cells: np.ndarray) -> np.ndarray:

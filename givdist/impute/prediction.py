@@ -47,7 +47,7 @@ class Marginal:
     variance: np.ndarray
 
     @classmethod
-    def of(cls, rows: RowValues) -> "Marginal":
+    def of(cls, rows: RowValues) -> Marginal:
         counts = rows.known.sum(0)
         mean = rows.values.sum(0) / counts.clip(1)
         return cls(mean, ((rows.squared_errors(mean) * rows.known).sum(0) + 1) / (counts + 1))

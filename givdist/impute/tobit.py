@@ -29,9 +29,7 @@ class IntervalTerms(NamedTuple):
     tau_tau: np.ndarray
 
     @classmethod
-    def of(
-        cls, eta: np.ndarray, tau: np.ndarray, lo: np.ndarray, hi: np.ndarray
-    ) -> "IntervalTerms":
+    def of(cls, eta: np.ndarray, tau: np.ndarray, lo: np.ndarray, hi: np.ndarray) -> IntervalTerms:
         a, b = tau * lo + eta, tau * hi + eta
         log_mass = truncated_moments(0.0, 1.0, a, b)[2]
         # So far out, the mass has too few digits left for the density's ratio to it.

@@ -61,7 +61,7 @@ class _Room(NamedTuple):
     ones: np.ndarray
 
     @classmethod
-    def of(cls, weights: Layers) -> "_Room":
+    def of(cls, weights: Layers) -> _Room:
         (inputs, units), size = weights.first.shape, max(weights.first.shape)
         first, second, back = (
             _Signal(aligned_copy(np.zeros(units)), np.zeros(size, np.intp), np.zeros(size, "f4"))

@@ -41,7 +41,7 @@ class Residuals(NamedTuple):
         times = np.minimum(self.squares, heavy_from).sum() / (self.information.sum() + 1e-9)
         return float(np.clip(times, 0.5, 2))
 
-    def widened(self, times: Any) -> "Residuals":
+    def widened(self, times: Any) -> Residuals:
         """With that many times the variance. For an interval it holds only nearby."""
         rest = self.rest - self.information * np.log(times) / 2
         return Residuals(self.squares / times, self.information, rest)

@@ -224,7 +224,7 @@ def _iterate(
 
     try:
         return iterate(solver, state, max_iter, enough, after_pass)
-    except (KeyboardInterrupt, ClusterError):
+    except KeyboardInterrupt, ClusterError:
         # A state in memory can be saved at once, and needs no cluster for it.
         in_memory = unsaved and not any(isinstance(v, StoredArray) for v in unsaved[0].values())
         if checkpoint and in_memory:

@@ -4,8 +4,6 @@ Rows are matched by their labels, so their order may differ. Only the rows that 
 their match are held, which is one band if the order is the same.
 """
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable
 from dataclasses import replace

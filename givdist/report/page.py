@@ -105,6 +105,8 @@ def _refits(bootstrap: Any) -> Any:
 def _bootstrapped(model: IntervalNMF, data: xr.Dataset | None, given: Any, seed: Any) -> Any:
     if _refits(given) is not None:
         return run_bootstrap(model, data, given, random_state=seed)
-    if given is not None and not all(map(pd.Index.equals, given.lower.axes, model.shares().axes)):
+    if given is not None and not all(
+        map(pd.Index.equals, given.lower.axes, model.shares().axes, strict=True)
+    ):
         raise InputError("The bootstrap is of another model.")
     return given

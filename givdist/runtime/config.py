@@ -27,7 +27,7 @@ class Config:
     worker_timeout: float
 
     @classmethod
-    def from_dask(cls) -> "Config":
+    def from_dask(cls) -> Config:
         scratch, memory, block_shape = (
             dask.config.get(f"givdist.{key}", None) for key in ("scratch", "memory", "block-shape")
         )

@@ -27,8 +27,8 @@ class _NoHoles(WrapperStore[Store]):
         return _present(key, await super().get(key, prototype, byte_range))
 
     def get_sync(self, key: str, **options: Any) -> Any:
-        """What Zarr's fused pipeline reads by, in the versions that have it."""
-        return _present(key, super().get_sync(key, **options))  # type: ignore[misc]
+        """What Zarr's fused pipeline reads by."""
+        return _present(key, super().get_sync(key, **options))
 
 
 def _present(key: str, found: Any) -> Any:
@@ -71,7 +71,7 @@ class StoredArray:
         shape: tuple[int, ...],
         dtype: np.dtype,
         chunks: tuple[int, ...] | None = None,
-    ) -> "StoredArray":
+    ) -> StoredArray:
         chunks = chunks or chunk_shape(shape)
         with reaching(url, "write"):
             zarr.create_array(
@@ -118,7 +118,7 @@ class StoredArray:
         with reaching(self.url, "write"):
             self._open(read_only=False)[region] = values
 
-    def resized(self, rows: int) -> "StoredArray":
+    def resized(self, rows: int) -> StoredArray:
         shape = (rows, *self.shape[1:])
         with reaching(self.url, "write"):
             self._open(read_only=False).resize(shape)

@@ -112,7 +112,7 @@ def reaching(url: str, action: str, only: type[Exception] = Exception) -> Iterat
     """Turn a failure of the disk, the network or a chunk's checksum into one plain error."""
     try:
         yield
-    except (GivdistError, MemoryError):
+    except GivdistError, MemoryError:
         raise
     except only as error:  # each file system and codec has its own family of exceptions
         cause = str(getattr(error, "strerror", None) or error).rstrip(".") or type(error).__name__

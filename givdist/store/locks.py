@@ -32,7 +32,7 @@ class Lock(ABC):
     # Set while this holder has drafts to clear. The lock then stays, so the next holder looks.
     has_leftovers = False
 
-    def __init__(self, url: str, take_over: bool, earlier: "Lock | None") -> None:
+    def __init__(self, url: str, take_over: bool, earlier: Lock | None) -> None:
         self.url = url
         # A writer has one id in all its leases, so one wait shows that all of them have lapsed.
         self.writer: bytes = earlier.writer if earlier else uuid.uuid4().hex.encode()

@@ -258,7 +258,7 @@ def is_greeted(port, *certificate):
     try:
         with context.wrap_socket(socket.create_connection(("127.0.0.1", port), 60)) as connection:
             return bool(connection.recv(1))
-    except (ssl.SSLError, ConnectionError):
+    except ssl.SSLError, ConnectionError:
         return False
 
 

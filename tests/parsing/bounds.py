@@ -18,7 +18,7 @@ def cells(data):
 
     def shown(lo, hi, mask):
         if isinstance(mask, list):
-            return list(map(shown, lo, hi, mask))
+            return list(map(shown, lo, hi, mask, strict=True))
         return GAP if not mask else lo if lo == hi else (lo, hi)
 
     return shown(*(data[name].values.tolist() for name in ("lo", "hi", "mask")))

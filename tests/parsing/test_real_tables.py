@@ -47,7 +47,9 @@ def test_groundwater(real_table, sheet):
         return plainly("<" + limit.removesuffix("mg/L") if cell == "<LOQ" else cell)
 
     filled = [row for row in rows[3:] if any(cell is not None for cell in row)]
-    assert cells(data) == [list(map(meant, row[5:80], rows[2][5:80])) for row in filled]
+    assert cells(data) == [
+        list(map(meant, row[5:80], rows[2][5:80], strict=True)) for row in filled
+    ]
 
 
 def test_survey(real_table):

@@ -67,8 +67,6 @@ def resumable(folder, solver):
 def folder(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("released")
     with tarfile.open(request.param) as archive:
-        # Python before 3.11.4 has no filters, and from 3.12 it warns without one.
-        archive.extraction_filter = getattr(tarfile, "data_filter", None)
         archive.extractall(folder)
     return folder
 
