@@ -6,7 +6,7 @@ import unicodedata
 from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import fsspec
 from upath import UPath
@@ -36,7 +36,9 @@ def resolve(location: Location) -> str:
     if is_remote(url) and scheme.lower() == "file":
         from urllib.request import url2pathname  # slow to import, and seldom needed
 
-        url = url2pathname(re.sub("^localhost(?=/)", "", rest))
+        # All that follows the host is the path. Unescaped, a `#` or `?` would cut it short.
+        path = quote(re.sub("^localhost(?=/)", "", rest), safe="/:%")
+        url = url2pathname("//" * path.startswith("/") + path)
     elif is_remote(url) and scheme == "local":
         url = rest
     if not is_remote(url):

@@ -1,5 +1,4 @@
 import ntpath
-import nturl2path
 import os
 from pathlib import PureWindowsPath
 from types import SimpleNamespace
@@ -44,7 +43,13 @@ def windows(monkeypatch):
     rules = SimpleNamespace(path=ntpath, stat=missing, fspath=os.fspath, PathLike=os.PathLike)
     monkeypatch.setattr(location, "os", rules)
     monkeypatch.setattr(location, "UPath", PureWindowsPath)
-    monkeypatch.setattr("urllib.request.url2pathname", nturl2path.url2pathname)
+    monkeypatch.setattr("urllib.request.os", SimpleNamespace(name="nt"))
+
+
+@pytest.mark.parametrize("name", ["run#1.zarr", "why?.zarr", "a\tb", "Zürich 2"])
+@pytest.mark.parametrize("host", ["", "localhost", "/"])
+def test_a_file_url_keeps_its_whole_path(tmp_path, host, name):
+    assert location.resolve(f"file://{host}{tmp_path}/{name}") == str(tmp_path / name)
 
 
 @pytest.mark.usefixtures("windows")
