@@ -39,7 +39,10 @@ class Relative(Normal):
     @classmethod
     def suits(cls, table: ColumnStats) -> bool:
         # Known uncertainties already say how the noise grows.
-        return not (table.scaling.log or table.survey.has_sigma_by_column)
+        if table.scaling.log or (survey := table.survey).has_sigma_by_column:
+            return False
+        # Whole numbers that are nearly all 0 have no level for it to grow with.
+        return not (survey.levels.whole.all() and survey.logless.sum() > 0.9 * survey.cells)
 
     @classmethod
     def first_guess(cls, table: ColumnStats, tails: float) -> Self:

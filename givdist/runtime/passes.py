@@ -58,6 +58,7 @@ class TiledGrid:
             prepare,
             scratch,
         )
+        self.intervals = intervals
         size, layout = grid.dtype.itemsize, grid.layout
         cell_bytes = cell_arrays * size + 1 + 4 * (layout.starts is not None)
         needed = layout.cells * cell_bytes + intervals * (8 + 2 * size)

@@ -8,6 +8,7 @@ import numpy as np
 from givdist.errors import InputError
 from givdist.nmf.priors import PRIORS, FactorMoments, NoisePattern, Prior, update_noise
 from givdist.nmf.solvers.base import State, least_variance
+from givdist.nmf.solvers.linear_sweep import LinearSweep
 from givdist.nmf.solvers.newton_sweep import (
     ColumnReport,
     NewtonSweep,
@@ -17,6 +18,7 @@ from givdist.nmf.solvers.newton_sweep import (
 )
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import ColumnState, Factors
+from givdist.runtime.graph import usable
 from givdist.runtime.passes import Outcome, TiledGrid
 from givdist.runtime.plan import cut
 
@@ -39,6 +41,10 @@ CREEP = 1e-4
 CURVED_CREEP, MOST_RISES = 1e-2, 2
 # After this many passes in a row that overflow, the step is not the cause.
 MOST_OVERFLOWS = 8
+# From this rank, a linear pass saves more than the Newton passes that must follow it will cost.
+LINEAR_FROM = 24
+# Linear passes end once the objective moves less than this for each cell, or a step fails.
+LINEAR_TOL = 1e-3
 SIDES = ("row", "column")
 
 
@@ -67,11 +73,15 @@ class NewtonSolver:
             "momentum": 0.0,
             "streak": 0,
             "ramp": 0 if start.fitted or not self.spec.propagates else self._ramp,
+            # The number of the first Newton pass, which is None while the passes are linear.
+            "newton_from": None if self._suits_linear and not start.fitted else 0,
             "objectives": [],
         }
 
     def step(self, state: State) -> State:
         spec, objectives = self.spec, state["objectives"]
+        if _newton_from(state) is None and self._is_done_with_linear(state):
+            state = state | {"newton_from": len(objectives), "momentum": 0.0, "streak": 0}
         row_prior, column_prior = (self._next_prior(state, side) for side in SIDES)  # 5
         sweep = NewtonSweep(
             spec,
@@ -83,6 +93,9 @@ class NewtonSolver:
             min(1.0, (len(objectives) + 1) / max(state["ramp"], 1)),
             row_weights=self.row_weights,
         )
+        if _newton_from(state) is None:
+            weights = state.get("weights", np.ones(len(state["precision"])))
+            sweep = LinearSweep.of(sweep, usable(state["columns"][:]), weights)
         outcome = self.tiles.sweep(sweep, state["rows"], state["columns"])
         rows, report = RowTotals(*outcome.row_totals), join_reports(outcome)
         objective = float(report.misfit + state["penalty"] + rows.divergence + report.divergence)
@@ -114,6 +127,7 @@ class NewtonSolver:
             "precision": precision,
             "leverage": np.minimum(precision * report.unknown / report.information.clip(1e-9), 1),
             "penalty": penalty,
+            "weights": report.information / self.tiles.grid.shape[0],
             "row_moments": rows.moments,
             "suspect_rows": int(rows.suspect),
             "column_moments": report.moments,
@@ -131,6 +145,24 @@ class NewtonSolver:
     @property
     def _ramp(self) -> int:
         return max(2, math.ceil(RAMP * min(1, THICK / self._thickness)))
+
+    @property
+    def _suits_linear(self) -> bool:
+        """Whether the rank is high, the cells are many and unevenly weighted, and rows whole."""
+        spec, grid = self.spec, self.tiles.grid
+        plain = spec.has_prior and spec.likelihood.is_quadratic and spec.pinned is None
+        plain &= spec.likelihood.factor_priors[0] == "normal" and self.row_weights is None
+        whole = grid.layout.starts is None and len(grid.plan.strips) == 1
+        uneven = self.tiles.intervals > 0 or self.observed < grid.layout.cells
+        return spec.rank >= LINEAR_FROM and self._thickness > THIN[1] and plain and whole and uneven
+
+    def _is_done_with_linear(self, state: State) -> bool:
+        failed = state["momentum"] <= LEAST_MOMENTUM and len(state["objectives"]) > state["ramp"]
+        return (
+            failed
+            or not self._suits_linear
+            or self._recent_gain(state) < LINEAR_TOL * self.observed
+        )
 
     def _prior(self, state: State, side: str) -> Prior:
         kind = PRIORS[self.spec.likelihood.factor_priors[SIDES.index(side)]]
@@ -155,8 +187,12 @@ class NewtonSolver:
         return bool(THIN[0] <= self.observed / (seen * self.spec.rank) <= THIN[1])
 
     def remaining_gain(self, state: State) -> float:
+        return math.inf if _newton_from(state) is None else self._recent_gain(state)
+
+    def _recent_gain(self, state: State) -> float:
         """How far the objective has moved of late. The window outlasts any run of retreats."""
-        recent = state["objectives"][max(state["ramp"] - 2, 1) :][-WINDOW - 1 :]
+        first = max(state["ramp"] - 2, 1, _newton_from(state) or 0)
+        recent = state["objectives"][first:][-WINDOW - 1 :]
         # On thick data the steps are all but exact, so two in a row show the pace of four. One
         # alone may have been short by chance, and counts double.
         steps = min(state["streak"], len(recent), 3) - 1
@@ -179,6 +215,10 @@ class NewtonSolver:
         return Factors(state["rows"], columns, *noise, fitted=True), state["objectives"]
 
 
+def _newton_from(state: State) -> int | None:
+    return state.get("newton_from", 0)
+
+
 def _stands(state: State, objective: float, creep: float) -> bool:
     """Whether a pass is kept.
 
@@ -188,7 +228,8 @@ def _stands(state: State, objective: float, creep: float) -> bool:
     objectives = state["objectives"]
     if not math.isfinite(objective):
         return False
-    if len(objectives) < 2 or objective <= objectives[-1]:
+    # The two kinds of pass count the covariances differently, so their objectives do not compare.
+    if len(objectives) in (0, 1, _newton_from(state)) or objective <= objectives[-1]:
         return True
     if state["momentum"] > LEAST_MOMENTUM:
         return False

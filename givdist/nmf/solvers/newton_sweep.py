@@ -43,7 +43,12 @@ class Columns:
     precision: np.ndarray
     leverage: np.ndarray
     weighted_factors: np.ndarray
-    weighted_moments: np.ndarray
+
+    @cached_property
+    def weighted_moments(self) -> np.ndarray:
+        moments = _second_moments(self.side, self.spec)
+        moments *= self.precision.astype(moments.dtype)[:, None]
+        return moments
 
     @cached_property
     def total_moments(self) -> np.ndarray:
@@ -152,7 +157,6 @@ class NewtonSweep:
             precision,
             0 * precision if self.leverage is None else self.leverage[strip],
             weight * factors,
-            weight * self._second_moments(factors, covariance),
         )
 
     def row_sums(self, tile: Tile, row_state: np.ndarray, columns: Columns) -> tuple[Sums, Sums]:
@@ -189,9 +193,8 @@ class NewtonSweep:
         times, divergence = np.multiply(own.times, own.cells > 0, dtype=float), 0.0
         if spec.has_prior:
             divergence = times @ self.row_prior.divergence(*side, step.log_det, step.prior_weight)
-        suspect = np.count_nonzero(own.set_aside > -math.log(SET_ASIDE))
         moments = factor_moments(*side, times * step.prior_weight, spec.rank)
-        return Rows(*side, RowTotals(moments, divergence, int(suspect)))
+        return Rows(*side, RowTotals(moments, divergence, suspect_rows(own.set_aside)))
 
     def _row_step(self, sums: RowSums, factors: np.ndarray) -> Step:
         # If all of a row's cells are far out, it is the row that is unusual. So its prior gives
@@ -202,12 +205,9 @@ class NewtonSweep:
 
     def column_sums(self, block: TiledBlock, columns: Columns) -> list[np.ndarray]:
         dtype, width = columns.side.factors.dtype, len(columns.precision)
-        rest = sum(tile.constant for tile in block.tiles)
-        if not self._is_weighted:
-            rest += block.exact_counts @ columns.spec.likelihood.constants(columns.precision)
         curvature = np.zeros(columns.weighted_moments.shape, dtype)
         common, gradient = np.zeros(curvature.shape[1], dtype), np.zeros(columns.plain.shape, dtype)
-        by_column = np.zeros(width), np.zeros(width), np.array([rest])
+        by_column = np.zeros(width), np.zeros(width), np.array([self._constants(block, columns)])
         return list(ColumnSums(curvature, common, gradient, *by_column))
 
     def add_column_sums(
@@ -218,7 +218,7 @@ class NewtonSweep:
         fitted = tile.product(rows.state, columns.side.factors)
         zeros = Zeros.of(tile, rows.state, columns.side.factors, fitted, columns.spec)
         terms, _, misfit = linearise(tile, fitted, columns, times)  # 4
-        moments = self._second_moments(rows.state, rows.covariance)
+        moments = _second_moments(Side(rows.state, rows.covariance), self.spec)
         if zeros:
             terms = zeros.taken_from(terms)
             zeros.add_by_column(gradient, squares, information)
@@ -227,9 +227,7 @@ class NewtonSweep:
         if terms.curvature is not None:
             tile.add_column_sums(curvature, terms.curvature, moments)
         tile.add_column_sums(gradient, terms.slope, rows.state)
-        tile.add_squares(squares, terms.residuals, information, terms.information)
-        if terms.information is None:
-            information += len(rows.state)
+        self._add_noise_sums(tile, terms, squares, information)
         rest += misfit
 
     def update_columns(self, sums: Sums, columns: Columns) -> tuple[np.ndarray, ColumnReport]:
@@ -259,18 +257,23 @@ class NewtonSweep:
         )
         return ColumnState(*step.side, columns.plain, step.log_det).packed(), report
 
-    @property
-    def _is_weighted(self) -> bool:
-        return self.row_weights is not None or self.spec.importance is not None
+    def _constants(self, block: TiledBlock, columns: Columns) -> float:
+        """The part of a block's misfit that no factor changes. Weighted cells add their own."""
+        rest = sum(tile.constant for tile in block.tiles)
+        if self.row_weights is None and self.spec.importance is None:
+            rest += block.exact_counts @ columns.spec.likelihood.constants(columns.precision)
+        return rest
+
+    @staticmethod
+    def _add_noise_sums(tile: Tile, terms: Terms, squares: Any, information: Any) -> None:
+        tile.add_squares(squares, terms.residuals, information, terms.information)
+        if terms.information is None:
+            information += len(tile.observed)
 
     def _times(self, tile: Tile) -> np.ndarray:
         if self.row_weights is None:
             return np.ones(len(tile.observed))
         return self.row_weights(tile.first_row + np.arange(len(tile.observed)))
-
-    def _second_moments(self, factors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-        none = np.empty((len(factors), 0), factors.dtype)
-        return second_moments(factors, covariance if self.spec.propagates else none)
 
     def _step(
         self,
@@ -315,6 +318,16 @@ class NewtonSweep:
         if not seen.all():
             moved[~seen, :size] = np.maximum(prior.mean, bounds)
         return Step(Side(moved, covariance), log_det, weight)
+
+
+def _second_moments(side: Side, spec: Spec) -> np.ndarray:
+    return second_moments(
+        side.factors, side.covariance if spec.propagates else side.factors[:, :0].copy()
+    )
+
+
+def suspect_rows(set_aside: np.ndarray) -> int:
+    return int(np.count_nonzero(set_aside > -math.log(SET_ASIDE)))
 
 
 def linearise(

@@ -23,7 +23,7 @@ def factorise(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Non-negative rows and columns, from random ones or else from the `kept` of those given."""
     most = max(LEAST_SKETCH, SKETCH_PER_COMPONENT * spec.rank)
-    if not spec.likelihood.is_plain:
+    if spec.likelihood.is_rough:
         most = STRIP // 2  # the start then decides the optimum, and costs little beside the passes
     some_left, some_right, bound = _sketch(left, most), _sketch(right, most), spec.row_bounds[0]
     if kept is None:
