@@ -218,8 +218,15 @@ def two_workers(run):
 
 def rank_on_two_workers(run):
     data = planted(run.rows(4000), run.pick(1000, 40), run.pick(12, 2), run.seed).data
-    choose = (timed(partial(givdist.select_rank, own)) for own in (data, data.head(row=100)))
-    return _two_against_one(run, *choose)
+
+    def warm():
+        """A lone candidate goes to either worker, so each must have loaded the kernels."""
+        from givdist.runtime.executor import current_client
+
+        if client := current_client():
+            client.run(partial(givdist.select_rank, data.head(row=100)))
+
+    return _two_against_one(run, timed(partial(givdist.select_rank, data)), warm)
 
 
 def bootstrap_on_two_workers(run):
