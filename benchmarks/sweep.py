@@ -14,8 +14,15 @@ import xarray as xr
 import givdist
 from benchmarks import imputation, stores
 from benchmarks.portal import write_export
-from benchmarks.speed import paper_solver, seconds_per_iteration
-from benchmarks.timing import GIVDIST, command, local_cluster, one_core, seconds
+from benchmarks.timing import (
+    GIVDIST,
+    command,
+    local_cluster,
+    one_core,
+    paper_solver,
+    seconds,
+    seconds_per_iteration,
+)
 from benchmarks.workloads import planted, planted_records
 from givdist import IntervalNMF
 

@@ -15,6 +15,8 @@ import psutil
 from llvmlite.binding import get_host_cpu_name
 from threadpoolctl import threadpool_info, threadpool_limits
 
+import givdist
+
 GIVDIST = (sys.executable, "-m", "givdist")
 
 
@@ -34,6 +36,15 @@ class Run:
 
     def pick(self, usual, toy):
         return toy if self.toy else usual
+
+
+def paper_solver(rank, iterations):
+    return givdist.IntervalNMF(rank, solver="mu", max_iter=iterations, tol=0)
+
+
+def seconds_per_iteration(model):
+    """Without the first, which also prepares the blocks."""
+    return float(np.median(np.diff(model.history_["seconds"])))
 
 
 def seconds(work):

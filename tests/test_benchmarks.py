@@ -10,7 +10,7 @@ from unittest import mock
 import dask
 import pytest
 
-from benchmarks import memory, speed, sweep
+from benchmarks import memory, speed, sweep, workers
 from benchmarks.__main__ import main
 from tests.forking import CONTEXT, forked
 
@@ -33,7 +33,7 @@ def quick_processes(monkeypatch):
     monkeypatch.setattr(memory, "apart", in_this_process)
     monkeypatch.setattr(speed, "command", in_a_fork)
     monkeypatch.setattr(sweep, "command", in_a_fork)
-    monkeypatch.setattr(speed, "multiprocessing", SimpleNamespace(get_context=lambda _: CONTEXT))
+    monkeypatch.setattr(workers, "multiprocessing", SimpleNamespace(get_context=lambda _: CONTEXT))
     with (
         dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}),
         mock.patch.dict(os.environ),  # a nanny leaves its worker's variables in it
