@@ -7,7 +7,7 @@ moments of its intervals, and the solvers are written on those.
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
@@ -55,7 +55,7 @@ class Tile:
     starts: np.ndarray
     columns: np.ndarray | None
     intervals: Intervals | None
-    # Dense, with every cell exact: all weights are 1, and need not be multiplied.
+    # Every cell is exact, listed or not: all weights are 1, and need not be multiplied.
     uniform: bool
     # How many cells each row has.
     observed: np.ndarray
@@ -93,11 +93,9 @@ class Tile:
             return self.row_sums(values, np.ones((self.starts[1], 1), values.dtype))[:, 0]
         return np.diff(np.append(0, values.cumsum(dtype=np.float64))[self.starts])
 
-    def add_squares(
-        self, squares: np.ndarray, values: np.ndarray, counts: np.ndarray, weights: Any = None
-    ) -> None:
-        """By column, add the squares of `values` to `squares`, and any `weights` to `counts`."""
-        noise.add_noise_sums(values, weights, self.starts, self.columns, squares, counts)
+    def add_by_column(self, out: np.ndarray, values: np.ndarray, squared: bool = False) -> None:
+        """Add each column's sum of a value by cell, or of its square, to `out`."""
+        noise.add_by_column(values, squared, self.starts, self.columns, out)
 
 
 @dataclass(frozen=True)
@@ -138,7 +136,7 @@ def make_tiles(block: Block, to_working: Callable[[Block], Working]) -> TiledBlo
         exact_counts += (stop - first) * (tile.uniform or tile.zeros)
         if not tile.uniform:
             exact = (tile.kinds == EXACT).astype(tile.points.dtype)
-            tile.add_squares(np.zeros(width), exact, exact_counts, exact - tile.zeros)
+            tile.add_by_column(exact_counts, exact - tile.zeros)
     return TiledBlock(block.origin, tiles, exact_counts)
 
 
@@ -153,7 +151,7 @@ def make_tile(band: Block, working: Working, rows: slice = slice(None)) -> Tile:
     observed = cells.count_by_row(working.kinds, starts)
     if band.zeros:
         observed += band.shape[1] - np.diff(starts).astype(np.int32)
-    plain = columns is None and intervals is None and working.sharpness is None
+    plain = (columns is None or band.zeros) and intervals is None and working.sharpness is None
     return Tile(
         rows,
         band.origin[0],

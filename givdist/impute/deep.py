@@ -13,6 +13,7 @@ from givdist.impute.cells import LEAST_ROWS, RowValues
 from givdist.impute.prediction import Normals
 from givdist.kernels.conditionals import conditional_moments
 from givdist.kernels.layers import Encoded, Layers, find_bins, predict
+from givdist.kernels.noise import arcsinh
 from givdist.kernels.strips import aligned_copy
 from givdist.runtime.graph import usable
 
@@ -65,7 +66,7 @@ class Encoder:
         white = (filled - self.mean) @ self.whitening
         std, width = np.sqrt(variance, dtype=np.float32), len(self.mean)
         inputs = np.hstack([filled, white, std + 0.5 * ~known], dtype=np.float32)
-        np.arcsinh(inputs, out=inputs)
+        inputs = arcsinh(inputs.ravel()).reshape(inputs.shape)
         bins = (
             find_bins(usable(self.edges), lo, usable(known))
             + np.arange(width) * self.entries.shape[1]

@@ -1,9 +1,11 @@
 """Small sums and updates over one side's factors, which NumPy would do in many short calls."""
 
+from typing import Any
+
 import numpy as np
 
 from givdist.kernels.elementary import choose, log
-from givdist.kernels.jit import kernel, summing_kernel
+from givdist.kernels.jit import inlined, kernel, summing_kernel
 from givdist.kernels.solves import packed_at
 
 _STRETCH = 256
@@ -58,6 +60,13 @@ def squared_distances(
     return out
 
 
+@inlined
+def _term(gram: np.ndarray, r: int, s: int) -> tuple[Any, Any]:
+    """A weight and its component. Past the last, the weight is 0."""
+    last = min(s, len(gram) - 1)
+    return gram[r, last] * (s == last), np.uintp(last)
+
+
 @kernel
 def descend(
     factors: np.ndarray, pull: np.ndarray, gram: np.ndarray, lower: float, rounds: int
@@ -73,10 +82,14 @@ def descend(
             own, own_pull = factors[r, first : first + _STRETCH], pull[r, first : first + _STRETCH]
             for n in range(len(own)):
                 rest[n] = own_pull[n]
-            for s in range(size):
-                other, weight = factors[s, first : first + _STRETCH], gram[r, s]
+            # Four at a time, since writing `rest` costs more than the arithmetic.
+            for s in range(0, size, 4):
+                (wa, a), (wb, b) = _term(gram, r, s), _term(gram, r, s + 1)
+                (wc, c), (wd, d) = _term(gram, r, s + 2), _term(gram, r, s + 3)
                 for n in range(len(own)):
-                    rest[n] -= weight * other[n]
+                    at = np.uintp(first + n)
+                    pair = wa * factors[a, at] + wb * factors[b, at]
+                    rest[n] -= pair + wc * factors[c, at] + wd * factors[d, at]
             inverse = 1 / gram[r, r]
             for n in range(len(own)):
                 moved = own[n] + rest[n] * inverse

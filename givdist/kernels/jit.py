@@ -43,7 +43,10 @@ def borrowing_kernel(function: Callable[..., Any]) -> Any:
 
 
 def inlined(function: Callable[..., Any]) -> Any:
-    """A piece of a kernel. A loop vectorises only if everything that it calls is inlined."""
+    """A piece of a kernel. A loop vectorises only if everything that it calls is inlined.
+
+    It counts no references, so it must not return an array.
+    """
     options: dict[str, Any] = {"forceinline": True, "no_cpython_wrapper": True, "_nrt": False}
     return numba.njit(**_OPTIONS | options)(function)
 

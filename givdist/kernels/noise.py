@@ -13,24 +13,14 @@ _HUGE = 1e30
 
 
 @summing_kernel
-def add_noise_sums(
-    residuals: np.ndarray,
-    information: Any,
-    starts: np.ndarray,
-    columns: Any,
-    squares: np.ndarray,
-    counts: np.ndarray,
+def add_by_column(
+    values: np.ndarray, squared: bool, starts: np.ndarray, columns: Any, out: np.ndarray
 ) -> None:
-    """By column, add the squared residuals, and the information if it is given."""
     for i in range(len(starts) - 1):
-        start, stop = starts[i], starts[i + 1]
-        own = residuals[start:stop]
+        start = starts[i]
+        own = values[start : starts[i + 1]]
         for n in range(len(own)):
-            squares[column_of(columns, start, n)] += own[n] * own[n]
-        if information is not None:
-            own_information = information[start:stop]
-            for n in range(len(own)):
-                counts[column_of(columns, start, n)] += own_information[n]
+            out[column_of(columns, start, n)] += own[n] * own[n] if squared else own[n]
 
 
 @summing_kernel
@@ -87,6 +77,15 @@ def _arcsinh(x: Any) -> Any:
     size = choose(size < like(x, _HUGE**0.5), size, _HUGE**0.5)
     value = log(size + np.sqrt(like(x, 1) + size * size))
     return choose(x < 0, -value, value)
+
+
+@kernel
+def arcsinh(values: np.ndarray) -> np.ndarray:
+    """Of a flat array. NumPy's takes ten times as long, on a processor without AVX-512."""
+    out = np.empty_like(values)
+    for n in range(len(values)):
+        out[n] = choose(abs(values[n]) < np.inf, _arcsinh(values[n]), values[n])
+    return out
 
 
 @kernel

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from givdist.kernels.elementary import log
-from givdist.kernels.jit import borrowing_kernel, inlined, kernel
+from givdist.kernels.jit import borrowing_kernel, inlined, kernel, summing_kernel
 from givdist.kernels.lanes import LANES, any_positive, larger, less, load, sqrt, store
 
 # Exchanging every wrong bound at once nearly always ends in a few rounds, but can cycle.
@@ -47,24 +47,40 @@ def multiplicity(size: int) -> np.ndarray:
 
 @kernel
 def second_moments(factors: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-    """For each row `y` of `factors`: packed `y yᵀ + C`, then its packed covariance `C`, then 1.
-
-    `covariance` may have no columns.
-    """
+    """For each row `y` of `factors`, with its packed covariance `C` if any: packed `y yᵀ + C`."""
     count, size = factors.shape
-    packed, spread = size * (size + 1) // 2, covariance.shape[1]
-    out = np.empty((count, packed + spread + 1), factors.dtype)
+    out = np.empty((count, size * (size + 1) // 2), factors.dtype)
     for n in range(count):
-        y, own, moments, copy = factors[n], covariance[n], out[n], out[n, packed:]
+        y, own, moments = factors[n], covariance[n], out[n]
         at = np.uintp(0)
         for i in range(size):
             for j in range(i + 1):
                 moments[at] = y[i] * y[j]
                 at += np.uintp(1)
-        for entry in range(spread):
+        for entry in range(len(own)):
             moments[entry] += own[entry]
-            copy[entry] = own[entry]
-        copy[spread] = 1
+    return out
+
+
+def outer_products(factors: np.ndarray) -> np.ndarray:
+    return second_moments(factors, factors[:, :0].copy())
+
+
+@summing_kernel
+def packed_times(matrices: np.ndarray, vectors: np.ndarray) -> np.ndarray:
+    """Each packed matrix times its row of `vectors`."""
+    out = np.empty_like(vectors)
+    for n in range(len(vectors)):
+        matrix, x, own = matrices[n], vectors[n], out[n]
+        at = np.uintp(0)
+        for i in range(len(x)):
+            total, along = vectors.dtype.type(0), x[i]
+            for j in range(i):
+                total += matrix[at] * x[j]
+                own[j] += matrix[at] * along
+                at += np.uintp(1)
+            own[i] = total + matrix[at] * along
+            at += np.uintp(1)
     return out
 
 
@@ -215,21 +231,18 @@ def newton_steps(
 ) -> tuple[np.ndarray, np.ndarray]:
     """One Newton step for each row `x` of `factors`. Returns the new rows and `log det H`.
 
-    `curvature` is the weighted sum of the other side's `second_moments`: `G`, then `D` if it has
-    that. With `P` the packed prior precision times the row's weight, `H = G + P + diag(stiffness)`,
-    and the slope is `gradient - D x - P (x - m)`. Only as many variables move as `lower` has
+    `curvature` is `G`, the weighted sum of the other side's `second_moments`. With `P` the packed
+    prior precision times the row's weight, `H = G + P + diag(stiffness)`, and the slope is
+    `gradient - P (x - m)`. Only as many variables move as `lower` has
     columns. `covariance` receives `H⁻¹`, if it has columns. One row of `curvature`, `lower`,
     `prior_weight` or `stiffness` serves for all.
     """
-    count, width = factors.shape
-    size = lower.shape[1]
-    packed, whole = size * (size + 1) // 2, width * (width + 1) // 2
-    has_spread = curvature.shape[1] > whole + 1
+    count, size = len(factors), lower.shape[1]
+    packed = size * (size + 1) // 2
     moved, log_det = factors.copy(), np.zeros(count)
-    sums = np.empty((2 * whole if has_spread else packed, LANES))
-    hessian, spread = np.empty((packed, LANES)), sums[whole:]
+    sums, hessian = np.empty((packed, LANES)), np.empty((packed, LANES))
     alike = len(curvature) == len(stiffness) == len(prior_weight) == 1
-    root, x, work = np.empty((packed, LANES)), np.empty((width, LANES)), np.empty((7, size, LANES))
+    root, x, work = np.empty((packed, LANES)), np.empty((size, LANES)), np.empty((7, size, LANES))
     slope, room, least, diagonals = work[3], work[4], work[5], work[6]
     weights = np.empty((1, LANES))
     for first in range(0, count, LANES):
@@ -249,8 +262,6 @@ def newton_steps(
             ridge += load(sums, packed_at(i, i)) * (1e-3 / size)
         for i in range(size):
             total = load(slope, i)
-            if has_spread:
-                total -= _row_times(spread, i, x)
             for j in range(size):
                 total -= weight * prior_precision[packed_at(i, j)] * (load(x, j) - prior_mean[j])
             store(slope, i, total)

@@ -7,20 +7,41 @@ import numpy as np
 from givdist.kernels.elementary import choose, prefetch
 from givdist.kernels.jit import inlined, kernel, summing_kernel
 
+# Positions are unsigned, since Numba would otherwise test each for counting from the end.
+_ONE, _LINE = np.uintp(1), np.uintp(64)
 # Cells meet their columns in no order, so each column is asked for this many cells early.
-_AHEAD = 24
-_CACHE_LINE = 64
+_AHEAD = np.uintp(24)
 
 
 @inlined
-def _fetch_ahead(by_column: np.ndarray, columns: np.ndarray, cell: int) -> None:
-    size = by_column.strides[0]
-    byte = np.intp(columns[np.uintp(min(cell + _AHEAD, len(columns) - 1))]) * size
-    last = byte + size - 1
-    while byte < last:
-        prefetch(by_column, byte)
-        byte += _CACHE_LINE
-    prefetch(by_column, last)
+def _column(by_column: np.ndarray, columns: np.ndarray, cell: Any) -> Any:
+    """A cell's column, or past the end the last cell's. A later one's numbers are fetched."""
+    last, size = np.uintp(len(columns) - 1), np.uintp(by_column.strides[0])
+    first_byte = columns[min(cell + _AHEAD, last)] * size
+    prefetch(by_column, first_byte)
+    prefetch(by_column, first_byte + size - _ONE)
+    if size > _LINE + _LINE:
+        for byte in range(first_byte + _LINE, first_byte + size, _LINE):
+            prefetch(by_column, byte)
+    return columns[min(cell, last)]
+
+
+@inlined
+def _four(first: Any) -> tuple[Any, Any, Any, Any]:
+    """Four cells at a time keep more reads in flight, and share the cost of a short loop."""
+    cell = np.uintp(first)
+    return cell, cell + _ONE, cell + np.uintp(2), cell + np.uintp(3)
+
+
+@inlined
+def _four_columns(by_column: np.ndarray, columns: np.ndarray, first: int) -> Any:
+    a, b, c, d = _four(first)
+    return (
+        _column(by_column, columns, a),
+        _column(by_column, columns, b),
+        _column(by_column, columns, c),
+        _column(by_column, columns, d),
+    )
 
 
 @summing_kernel
@@ -28,23 +49,26 @@ def sampled_product(
     starts: np.ndarray, columns: np.ndarray, left: np.ndarray, right: np.ndarray
 ) -> np.ndarray:
     """`left @ right.T` at the listed cells."""
-    out = np.empty(len(columns), left.dtype)
+    # What is written past a row's end is put right by the next row, or cut off.
+    out = np.empty(len(columns) + 3, left.dtype)
     for i in range(len(left)):
-        for cell in range(starts[i], starts[i + 1]):
-            _fetch_ahead(right, columns, cell)
-            j = columns[cell]
-            total = left.dtype.type(0)
+        for first in range(starts[i], starts[i + 1], 4):
+            a, b, c, d = _four_columns(right, columns, first)
+            sum_a = sum_b = sum_c = sum_d = left.dtype.type(0)
             for r in range(left.shape[1]):
-                total += left[i, r] * right[j, r]
-            out[cell] = total
-    return out
+                sum_a += left[i, r] * right[a, r]
+                sum_b += left[i, r] * right[b, r]
+                sum_c += left[i, r] * right[c, r]
+                sum_d += left[i, r] * right[d, r]
+            at = _four(first)
+            out[at[0]], out[at[1]], out[at[2]], out[at[3]] = sum_a, sum_b, sum_c, sum_d
+    return out[:-3]
 
 
 @inlined
-def _term(columns: np.ndarray, weights: np.ndarray, cell: int, stop: int) -> tuple[Any, Any]:
-    """A cell's weight and column. Past the row's end, the weight is 0."""
-    last = min(cell, stop - 1)
-    return choose(cell < stop, weights[last], 0.0), columns[last]
+def _weight(weights: np.ndarray, cell: Any, stop: Any) -> Any:
+    """Past the row's end, 0."""
+    return choose(cell < stop, weights[min(cell, stop - _ONE)], 0.0)
 
 
 @kernel
@@ -54,15 +78,11 @@ def gather_rows(
     """`weights @ right`."""
     out = np.zeros((len(starts) - 1, right.shape[1]), right.dtype)
     for i in range(len(out)):
-        own, stop = out[i], starts[i + 1]
-        # Four cells at a time keep more reads in flight, and write the sums a quarter as often.
-        for cell in range(starts[i], stop, 4):
-            for each in range(4):
-                _fetch_ahead(right, columns, cell + each)
-            wa, a = _term(columns, weights, cell, stop)
-            wb, b = _term(columns, weights, cell + 1, stop)
-            wc, c = _term(columns, weights, cell + 2, stop)
-            wd, d = _term(columns, weights, cell + 3, stop)
+        own, stop = out[i], np.uintp(starts[i + 1])
+        for first in range(starts[i], starts[i + 1], 4):
+            (a, b, c, d), at = _four_columns(right, columns, first), _four(first)
+            wa, wb = weights[at[0]], _weight(weights, at[1], stop)
+            wc, wd = _weight(weights, at[2], stop), _weight(weights, at[3], stop)
             for r in range(len(own)):
                 own[r] += wa * right[a, r] + wb * right[b, r] + wc * right[c, r] + wd * right[d, r]
     return out
@@ -74,8 +94,7 @@ def scatter_columns(
 ) -> None:
     """`out += weights.T @ left`."""
     for i in range(len(left)):
-        for cell in range(starts[i], starts[i + 1]):
-            _fetch_ahead(out, columns, cell)
-            j, weight = columns[cell], weights[cell]
+        for cell in range(np.uintp(starts[i]), np.uintp(starts[i + 1])):
+            j, weight = _column(out, columns, cell), weights[cell]
             for r in range(left.shape[1]):
                 out[j, r] += weight * left[i, r]

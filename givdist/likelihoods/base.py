@@ -39,10 +39,10 @@ class Terms(NamedTuple):
 
 
 class ZeroLoss(NamedTuple):
-    """An exact 0 has the loss `τ (linear x̂ + quadratic x̂² / 2)`, with `linear` by column."""
+    """An exact 0 has the loss `τ x̂² / 2` if it is `quadratic`, and else `τ linear x̂`, by column."""
 
     linear: np.ndarray
-    quadratic: float
+    quadratic: bool
 
 
 class Ratio(NamedTuple):

@@ -131,7 +131,7 @@ class Poisson(Likelihood):
         return Ratio(terms.slope + below, below, 0.0, misfit)
 
     def zero_loss(self, scaling: Scaling) -> ZeroLoss | None:
-        return None if self.offset.any() else ZeroLoss(self.unit, 0.0)
+        return None if self.offset.any() else ZeroLoss(self.unit, False)
 
     def constants(self, precision: np.ndarray) -> np.ndarray:
         return np.zeros_like(precision)

@@ -144,7 +144,7 @@ class Normal(Likelihood):
 
     def zero_loss(self, scaling: Scaling) -> ZeroLoss | None:
         plain = self.is_quadratic and self.sigma is None and not scaling.offset.any()
-        return ZeroLoss(np.zeros(len(scaling.offset)), 1.0) if plain else None
+        return ZeroLoss(np.zeros(len(scaling.offset)), True) if plain else None
 
     def constants(self, precision: np.ndarray) -> np.ndarray:
         return HALF_LOG_TWO_PI + tails.log_mass(self.tails) - np.log(precision) / 2

@@ -81,12 +81,14 @@ class Relative(Normal):
         own = self[block.origin[1] : block.origin[1] + block.shape[1]]
         inverse, gain = (each.astype(block.lo.dtype)[columns] for each in (1 / own.knee, own.gain))
         targets, lo, hi = (
-            gain * np.arcsinh(each * inverse) for each in (working.points, working.lo, working.hi)
+            gain * noise.arcsinh(each * inverse)
+            for each in (working.points, working.lo, working.hi)
         )
         exact = working.kinds == EXACT
         hi = np.where(exact, hi, np.maximum(hi, np.nextafter(lo, np.inf)))
-        slopes = gain * inverse / np.hypot(1, working.points * inverse)
-        constant = working.constant - np.log(slopes[exact]).sum(dtype=np.float64)
+        level = (working.points * inverse)[exact].astype(np.float64)
+        squared_slopes = np.square((gain * inverse)[exact], dtype=np.float64) / (1 + level**2)
+        constant = working.constant - np.log(squared_slopes).sum() / 2
         return replace(working, targets=targets, lo=lo, hi=hi, constant=constant)
 
     def linearise(
@@ -103,7 +105,8 @@ class Relative(Normal):
         return terms._replace(slope=slope, curvature=curvature)
 
     def usual_noise(self, table: ColumnStats) -> np.ndarray | None:
-        return self._bent(self.typical, table.survey.variance / table.scaling.scale**2) + 1e-9
+        variance = table.survey.variance / table.scaling.scale**2
+        return _bent(self.typical, variance, self.knee, self.gain) + 1e-9
 
     def moved(self, fitted: Any, shift: Any, variance: Any) -> tuple[np.ndarray, np.ndarray]:
         level = np.hypot(self.knee, fitted)
@@ -116,27 +119,20 @@ class Relative(Normal):
         self, fitted: Any, variance: Any, precision: Any, scaling: Scaling, doubt: Any, shift: Any
     ) -> Predictive:
         fitted = _above_zero(fitted, variance + shift**2)
-        std = np.sqrt(1 / precision + self._bent(fitted, variance)) / self.gain
+        std = np.sqrt(1 / precision + _bent(fitted, variance, self.knee, self.gain)) / self.gain
         mean = np.arcsinh(fitted / self.knee)
         if np.ndim(shift):
             mean = mean + np.arcsinh(shift / np.hypot(self.knee, fitted))
         knee = self.knee * scaling.scale
         return Normals(mean, std, scaling, knee, doubt, tails.range_factor(self.tails))
 
-    def _bent(self, fitted: Any, variance: Any) -> np.ndarray:
-        """The variance of `g` of a positive number with that mean and variance."""
-        return self.gain**2 * np.log1p(variance / (self.knee**2 + fitted**2))
-
     def _on_scale(self, cells: LeftOutCells) -> tuple[LeftOutCells, Any]:
-        own, cells = (
-            self[cells.columns],
-            replace(cells, mean=_above_zero(cells.mean, cells.variance)),
-        )
-        gain = own.gain
-        lo, hi, mean = (gain * np.arcsinh(x / own.knee) for x in (cells.lo, cells.hi, cells.mean))
+        knee, gain = self.knee[cells.columns], self.gain[cells.columns]
+        level = _above_zero(cells.mean, cells.variance)
+        lo, hi, mean = (gain * noise.arcsinh(x / knee) for x in (cells.lo, cells.hi, level))
         hi = np.where(cells.lo < cells.hi, np.maximum(hi, np.nextafter(lo, np.inf)), hi)
-        variance = own._bent(cells.mean, cells.variance)
-        slope = gain / np.hypot(own.knee, np.where(cells.lo < cells.hi, 0, cells.lo))
+        variance = _bent(level, cells.variance, knee, gain)
+        slope = gain / np.sqrt(knee**2 + np.where(cells.lo < cells.hi, 0, cells.lo) ** 2)
         return replace(cells, lo=lo, hi=hi, mean=mean, variance=variance), np.log(slope)
 
     def _grows(self, cells: LeftOutCells) -> bool:
@@ -165,6 +161,11 @@ class Relative(Normal):
         # In the table as a whole, or clearly in one column.
         chance = np.sqrt(2 * np.log(len(scores))) + 2
         return bool(together.sum() > 2 * np.sqrt(together @ together) or scores.max() > chance)
+
+
+def _bent(fitted: Any, variance: Any, knee: np.ndarray, gain: np.ndarray) -> np.ndarray:
+    """The variance of `g` of a positive number with that mean and variance."""
+    return gain**2 * np.log1p(variance / (knee**2 + fitted**2))
 
 
 def _above_zero(fitted: Any, variance: Any) -> np.ndarray:

@@ -11,7 +11,8 @@ from givdist.data.scaling import EXACT, Scaling, finite_exp
 from givdist.data.tiles import Tile
 from givdist.likelihoods.normal import Normal
 from givdist.likelihoods.tails import SET_ASIDE
-from givdist.nmf.solvers.newton_sweep import Columns, NewtonSweep, linearise
+from givdist.nmf.solvers.newton_sweep import NewtonSweep
+from givdist.nmf.solvers.visit import Columns, linearise
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import Factors
 from givdist.runtime.passes import TiledGrid

@@ -13,7 +13,8 @@ from givdist.data.scaling import EXACT, GAP, Scaling
 from givdist.data.tiles import Tile, make_tile
 from givdist.likelihoods.base import LeftOutCells
 from givdist.nmf.posterior import variance_by_side
-from givdist.nmf.solvers.newton_sweep import Columns, NewtonSweep, linearise
+from givdist.nmf.solvers.newton_sweep import NewtonSweep
+from givdist.nmf.solvers.visit import Columns, linearise
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import Factors, Side
 from givdist.runtime.sweeps import sweep_rows

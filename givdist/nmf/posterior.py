@@ -7,40 +7,39 @@ import numpy as np
 from givdist.data.tiles import Tile
 from givdist.kernels.hashing import uniform
 from givdist.kernels.moments import quantiles
-from givdist.kernels.solves import multiplicity, second_moments, unpacking
+from givdist.kernels.solves import multiplicity, outer_products, second_moments, unpacking
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import Side
+from givdist.runtime.graph import usable
 from givdist.runtime.plan import cut
 
 # A factor that earlier draws have pushed this many standard deviations under 0 is not lifted whole.
 FAR_UNDER = 5.0
 
 
-def variance_terms(columns: Side) -> np.ndarray:
-    """By column: what multiplies a row's `second_moments` to give `F`, the variance of `x̂`.
-
-    The first half gives the part that comes of not knowing the column, and the second the row's.
-    """
-    outer = second_moments(columns.factors, columns.factors[:, :0].copy())
-    counts = multiplicity(columns.factors.shape[1])
-    terms = np.concatenate([columns.covariance, outer], 1)
-    terms *= np.concatenate([counts, counts, [0]], dtype=terms.dtype)
-    return terms
+def _variance_terms(rows: Side, columns: Side) -> list[tuple[np.ndarray, np.ndarray]]:
+    """`F`, the variance of `x̂`, as two products: from not knowing the column, and the row."""
+    counts = multiplicity(rows.factors.shape[1]).astype(columns.factors.dtype)
+    return [
+        (second_moments(*rows), columns.covariance * counts),
+        (rows.covariance, outer_products(columns.factors) * counts),
+    ]
 
 
 def fitted_variance(rows: Side, columns: Side) -> np.ndarray | float:
     """`F` for every pair of a row and a column. It is 0 without covariances."""
     if not columns.covariance.shape[1]:
         return 0.0
-    return np.maximum(second_moments(*rows) @ variance_terms(columns).T, 0)
+    return np.maximum(sum(left @ right.T for left, right in _variance_terms(rows, columns)), 0)
 
 
 def variance_by_side(tile: Tile, rows: Side, columns: Side) -> tuple[np.ndarray, np.ndarray]:
     """`F` at a tile's cells, as its part from the columns and its part from the rows."""
-    left, right, half = second_moments(*rows), variance_terms(columns), columns.covariance.shape[1]
+    if not columns.covariance.shape[1]:
+        return np.zeros(len(tile.kinds)), np.zeros(len(tile.kinds))
     first, second = (
-        tile.product(left[:, part].copy(), right[:, part].copy()).clip(0).astype(np.float64)
-        for part in (slice(half), slice(half, -1))
+        tile.product(usable(left), right).clip(0).astype(np.float64)
+        for left, right in _variance_terms(rows, columns)
     )
     return first, second
 
@@ -54,7 +53,7 @@ def paired(
         own = rows[row[part]]
         fitted[part] = np.einsum("nk,nk->n", own, columns[column[part], : spec.width])
         if spread and spec.has_prior:
-            outer = second_moments(own, own[:, :0].copy())[:, :-1] * multiplicity(spec.width)
+            outer = outer_products(own) * multiplicity(spec.width)
             covariance = Side.of(columns[column[part]], spec).covariance
             variance[part] = np.einsum("np,np->n", outer, covariance).clip(0)
     return fitted, variance

@@ -84,19 +84,6 @@ class RowState(NamedTuple):
         return np.column_stack(self).astype(self.factors.dtype, copy=False)
 
 
-class Curvature(NamedTuple):
-    """A weighted sum of the other side's `second_moments`."""
-
-    # Of `y yᵀ + C`, and of `C` if the covariances enter, both packed.
-    gram: np.ndarray
-    spread: np.ndarray
-    weight: np.ndarray
-
-    @classmethod
-    def of(cls, sums: np.ndarray, spec: Spec) -> Self:
-        return cls(sums[:, : spec.packed], sums[:, spec.packed : -1], sums[:, -1])
-
-
 @dataclass(frozen=True)
 class Factors:
     """A factorisation in working units. `columns` is a packed `Side`, and `rows` bare factors."""

@@ -3,7 +3,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.optimize import lsq_linear
 
-from givdist.kernels.solves import newton_steps, packed_size, second_moments, triangle, unpacking
+from givdist.kernels.solves import (
+    newton_steps,
+    packed_size,
+    packed_times,
+    second_moments,
+    triangle,
+    unpacking,
+)
 
 
 @given(st.integers(0, 999), st.integers(1, 14), st.integers(1, 40), st.booleans())
@@ -19,9 +26,11 @@ def test_steps_match_bounded_least_squares(seed, size, count, pinned):
     prior_weight, stiffness = rng.random(count), rng.random((count, size))
     covariance = np.zeros((count, packed_size(width)))
 
+    packed = spreads[:, *triangle(width)].copy()
+
     moved, log_det = newton_steps(
-        weights @ second_moments(other, spreads[:, *triangle(width)].copy()),
-        (weights * (targets - start @ other.T)) @ other,
+        weights @ second_moments(other, packed),
+        (weights * (targets - start @ other.T)) @ other - packed_times(weights @ packed, start),
         start,
         np.zeros((1, size)),
         mean,

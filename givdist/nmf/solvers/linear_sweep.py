@@ -6,6 +6,7 @@ are exact, but the covariances are not, so Newton passes end the fit.
 """
 
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,16 +14,15 @@ from scipy import linalg
 
 from givdist.data.tiles import Tile, TiledBlock
 from givdist.kernels.factors import factor_moments
-from givdist.kernels.solves import second_moments, triangle, unpacking
+from givdist.kernels.solves import outer_products, triangle, unpacking
 from givdist.nmf.solvers.newton_sweep import (
     ColumnReport,
-    Columns,
-    ColumnSums,
     NewtonSweep,
     RowTotals,
-    linearise,
+    split_sums,
     suspect_rows,
 )
+from givdist.nmf.solvers.visit import Columns, Visit
 from givdist.runtime.sweeps import Rows, Sums
 
 # A row settles which of its factors are at zero this many times, with this many steps after each.
@@ -48,7 +48,6 @@ class Pooled(NamedTuple):
 
 
 class PooledSums(NamedTuple):
-    gradient: np.ndarray
     # By column: the curvature times its own factors, and times `level`.
     products: np.ndarray
     # By column: its share of `gram`, and of `variances`.
@@ -56,9 +55,6 @@ class PooledSums(NamedTuple):
     # Over all cells: the rows' outer products, and their variances along `basis`.
     gram: np.ndarray
     variances: np.ndarray
-    squares: np.ndarray
-    information: np.ndarray
-    rest: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -91,8 +87,8 @@ class LinearSweep(NewtonSweep):
         """The whole step, since it needs the cells again and again."""
         own, rank = self.pooled, self.spec.rank
         factors = np.array(row_state[:, : self.spec.width], order="C")
-        terms, logs, _ = linearise(tile, tile.product(factors, columns.side.factors), columns)
-        weights = _weights(tile, terms.curvature)
+        visit = Visit.of(tile, factors, columns)
+        weights, logs = _weights(tile, visit), visit.logs
         plain, weighted = (
             np.ascontiguousarray(each[:, :rank])
             for each in (columns.side.factors, columns.weighted_factors)
@@ -111,7 +107,7 @@ class LinearSweep(NewtonSweep):
             return (slope @ own.basis * variances) @ own.basis.T
 
         away = factors[:, :rank] - self.row_prior.mean.astype(factors.dtype)
-        slope = tile.row_sums(terms.slope, weighted)
+        slope = tile.row_sums(visit.slope, weighted)
         slope -= size * (factors @ own.spread.T) + away @ own.prior_precision
         bound = float(self.spec.row_bounds[0])
         factors[:, :rank] = _minimise(factors[:, :rank], slope, bound, curvature, precondition)
@@ -130,72 +126,59 @@ class LinearSweep(NewtonSweep):
         return Rows(factors, variances, RowTotals(moments, divergence, suspect_rows(set_aside)))
 
     def column_sums(self, block: TiledBlock, columns: Columns) -> list[np.ndarray]:
-        (count, width), rest = columns.plain.shape, np.array([self._constants(block, columns)])
-        return list(
-            PooledSums(
-                gradient=np.zeros_like(columns.side.factors),
-                products=np.zeros((2, count, width), columns.plain.dtype),
-                shares=np.zeros((count, 2)),
-                gram=np.zeros((width, width)),
-                variances=np.zeros(self.spec.rank),
-                squares=np.zeros(count),
-                information=np.zeros(count),
-                rest=rest,
-            )
+        count, width = columns.plain.shape
+        pooled = PooledSums(
+            products=np.zeros((2, count, width), columns.plain.dtype),
+            shares=np.zeros((count, 2)),
+            gram=np.zeros((width, width)),
+            variances=np.zeros(self.spec.rank),
         )
+        return [*self._column_sums(block, columns), *pooled]
 
     def add_column_sums(
         self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: Columns
     ) -> None:
-        gradient, products, shares, gram, variances, squares, information, rest = sums
+        usual, (products, shares, gram, variances) = split_sums(sums, PooledSums)
         own, factors = self.pooled, rows.state
-        fitted = tile.product(factors, columns.side.factors)
-        terms, _, misfit = linearise(tile, fitted.copy(), columns)
-        weights = _weights(tile, terms.curvature)
-        tile.add_column_sums(products[0], weights.ravel() * fitted, factors)
+        visit = Visit.of(tile, factors, columns, weighs_fitted=True)
+        weights, weighted = _weights(tile, visit), visit.weighted_fitted
+        weighted = tile.product(factors, columns.side.factors) if weighted is None else weighted
+        tile.add_column_sums(products[0], weighted, factors)
         tile.add_column_sums(products[1], weights, factors * (factors @ own.level)[:, None])
-        tile.add_column_sums(gradient, terms.slope, factors)
-        sizes = _dots(factors @ own.row_metric, factors), rows.covariance @ own.strengths[:, None]
-        tile.add_column_sums(shares, weights, np.hstack(sizes))
+        sizes = np.vecdot(factors @ own.row_metric, factors), rows.covariance @ own.strengths
+        tile.add_column_sums(shares, weights, np.column_stack(sizes))
         by_row = weights.sum(1)
         gram += (factors.T * by_row) @ factors
         variances += by_row @ rows.covariance
-        self._add_noise_sums(tile, terms, squares, information)
-        rest += misfit
+        usual.add(tile, factors, visit)
 
     def update_columns(self, sums: Sums, columns: Columns) -> tuple[np.ndarray, ColumnReport]:
-        own = PooledSums(*sums)
-        curvature = self._curvature(own, columns.side.factors)
-        noise = own.squares, own.information, own.rest
-        whole = ColumnSums(curvature, np.zeros(1), own.gradient, *noise)
-        return super().update_columns(whole, columns)
+        usual, own = split_sums(sums, PooledSums)
+        return self._column_step(usual, *self._curvature(own, columns.side.factors), columns)
 
-    def _curvature(self, sums: PooledSums, factors: np.ndarray) -> np.ndarray:
-        """What stands in for the columns' sums of the rows' `second_moments`."""
+    def _curvature(self, sums: PooledSums, factors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What stands in for the columns' `G` and `D y`."""
         spec, basis, dtype = self.spec, self.pooled.basis, factors.dtype
         shares = sums.shares / (sums.shares.sum(0) + 1e-300)
         spread = np.pad(basis * sums.variances @ basis.T, (0, int(spec.intercept)))
-        gram, spread = sums.gram[triangle(spec.width)], spread[triangle(spec.width)]
-        moments = np.block([[gram, 0 * spread, 0], [spread, spread, 0]])
-        curvature = shares.astype(dtype) @ moments.astype(dtype)
+        moments = np.array([each[triangle(spec.width)] for each in (sums.gram, spread)], dtype)
+        gram = shares.astype(dtype) @ moments
         # A BFGS update: in the two directions, the column's own products replace the pooled ones.
         directions = np.array([factors, np.broadcast_to(self.pooled.level, factors.shape)], float)
         old, useful = _roots(directions, shares[:, :1] * (directions @ sums.gram))
         new, also = _roots(directions, sums.products)
         for roots, change in ((old, np.subtract), (new, np.add)):
             for root in (roots * useful * also).astype(dtype):
-                outer, own = second_moments(root, root[:, :0].copy()), curvature[:, : spec.packed]
-                change(own, outer[:, :-1], out=own)
-        return curvature
+                change(gram, outer_products(root), out=gram)
+        return gram, shares[:, 1:] * (factors @ spread)
 
 
-def _weights(tile: Tile, curvature: np.ndarray | None) -> np.ndarray:
-    weights = np.ones_like(tile.points) if curvature is None else curvature
+def _weights(tile: Tile, visit: Visit) -> np.ndarray:
+    weights = np.ones_like(tile.points) if visit.weights.listed is None else visit.weights.listed
     return weights.reshape(len(tile.observed), -1)
 
 
-def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", left, right)[:, None]
+_dots = partial(np.vecdot, keepdims=True)
 
 
 def _minimise(

@@ -115,6 +115,8 @@ class NewtonSolver:
             )  # 6
             precision = 1 / np.maximum(variance, least_variance(self.tiles.grid.dtype))
         streak, past_ramp = state["streak"] + 1, len(objectives) > state["ramp"] + 2
+        if _newton_from(state) is None:
+            state = state | {"weights": report.information / self.tiles.grid.shape[0]}
         return state | {
             "rows": outcome.rows,
             "best_columns": state["columns"],
@@ -127,7 +129,6 @@ class NewtonSolver:
             "precision": precision,
             "leverage": np.minimum(precision * report.unknown / report.information.clip(1e-9), 1),
             "penalty": penalty,
-            "weights": report.information / self.tiles.grid.shape[0],
             "row_moments": rows.moments,
             "suspect_rows": int(rows.suspect),
             "column_moments": report.moments,

@@ -3,20 +3,17 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
-from givdist.data.scaling import EXACT
 from givdist.data.tiles import Tile, TiledBlock
 from givdist.kernels.factors import factor_moments
-from givdist.kernels.solves import newton_steps, second_moments, triangle
-from givdist.likelihoods.base import Terms
-from givdist.likelihoods.tails import CHOICES, SET_ASIDE, tempered
-from givdist.nmf.posterior import variance_terms
+from givdist.kernels.solves import multiplicity, newton_steps, triangle
+from givdist.likelihoods.tails import SET_ASIDE
 from givdist.nmf.priors import Prior
-from givdist.nmf.solvers.zeros import Zeros
+from givdist.nmf.solvers.curvature import IN_A_RESULT, IN_A_STEP, ColumnMoments, RowMoments
+from givdist.nmf.solvers.visit import Columns, Visit
 from givdist.nmf.spec import Spec
 from givdist.nmf.state import ColumnState, Side
 from givdist.runtime.graph import usable
@@ -30,32 +27,6 @@ PIN = 1e20
 RowWeights = Callable[[np.ndarray], np.ndarray]
 
 
-@dataclass(frozen=True)
-class Columns:
-    """A strip's columns, at the point where this pass evaluates them."""
-
-    spec: Spec
-    first: int
-    side: Side
-    # The plain result of the last step, and the `log det H` of that step.
-    plain: np.ndarray
-    log_det: np.ndarray
-    precision: np.ndarray
-    leverage: np.ndarray
-    weighted_factors: np.ndarray
-
-    @cached_property
-    def weighted_moments(self) -> np.ndarray:
-        moments = _second_moments(self.side, self.spec)
-        moments *= self.precision.astype(moments.dtype)[:, None]
-        return moments
-
-    @cached_property
-    def total_moments(self) -> np.ndarray:
-        """The curvature of a row whose every cell has a weight of 1."""
-        return np.ones(len(self.precision), self.weighted_moments.dtype) @ self.weighted_moments
-
-
 class RowSums(NamedTuple):
     curvature: np.ndarray
     gradient: np.ndarray
@@ -67,14 +38,30 @@ class RowSums(NamedTuple):
 
 
 class ColumnSums(NamedTuple):
-    curvature: np.ndarray
-    # What every column's curvature has besides, from cells that all have one weight.
-    common: np.ndarray
+    """The first of a strip's sums. The rest give its curvature."""
+
     gradient: np.ndarray
     squares: np.ndarray
     information: np.ndarray
     # One number: the part of the misfit that is not in the squares.
     rest: np.ndarray
+
+    def add(self, tile: Tile, rows: np.ndarray, visit: Visit) -> None:
+        tile.add_column_sums(self.gradient, visit.slope, rows)
+        tile.add_by_column(self.squares, visit.terms.residuals, squared=True)
+        information = visit.terms.information
+        if information is None or tile.zeros:
+            self.information[:] += len(rows)
+        if information is not None:
+            tile.add_by_column(self.information, information - 1 if tile.zeros else information)
+        if visit.zeros:
+            visit.zeros.add_by_column(self.gradient, self.squares)
+        self.rest[0] += visit.misfit
+
+
+def split_sums[Rest](sums: Any, rest: Callable[..., Rest]) -> tuple[ColumnSums, Rest]:
+    count = len(ColumnSums._fields)
+    return ColumnSums(*sums[:count]), rest(*sums[count:])
 
 
 class RowTotals(NamedTuple):
@@ -122,6 +109,8 @@ class NewtonSweep:
     covariance_scale: float = 1.0
     moves_rows: bool = True
     row_weights: RowWeights | None = None
+    # How much a row's step may have.
+    rounding: ClassVar[float] = IN_A_STEP
 
     @property
     def row_width(self) -> int:
@@ -147,40 +136,31 @@ class NewtonSweep:
         if log_det is None:
             log_det = np.full(len(factors), -spec.width * np.log(variance))
         precision = self.precision[strip]
-        weight = precision.astype(dtype)[:, None]
+        side, weight = Side(factors, covariance), precision.astype(dtype)[:, None]
         return Columns(
             spec,
             first_column,
-            Side(factors, covariance),
+            side,
             state.factors,
             log_det,
             precision,
             0 * precision if self.leverage is None else self.leverage[strip],
             weight * factors,
+            ColumnMoments(spec, side, precision, self.row_prior),
         )
 
     def row_sums(self, tile: Tile, row_state: np.ndarray, columns: Columns) -> tuple[Sums, Sums]:
         factors = np.ascontiguousarray(row_state[:, : self.spec.width])
-        fitted = tile.product(factors, columns.side.factors)
-        zeros = Zeros.of(tile, factors, columns.side.factors, fitted, columns.spec)
-        terms, logs, _ = linearise(tile, fitted, columns)  # 1
-        return self._row_sums(tile, terms, logs, columns, zeros), ()  # 2
+        derives = columns.moments.rounding < self.rounding and not tile.uniform
+        return self._row_sums(tile, factors, Visit.of(tile, factors, columns, derives), columns), ()
 
-    def _row_sums(
-        self, tile: Tile, terms: Terms, logs: Any, columns: Columns, zeros: Zeros | None
-    ) -> Sums:
-        terms = zeros.taken_from(terms) if zeros else terms
-        common = zeros.quadratic if zeros else float(terms.curvature is None)
-        if terms.curvature is None:
-            shape = len(tile.observed), len(columns.total_moments)
-            curvature = np.broadcast_to(common * columns.total_moments, shape)
-        else:
-            curvature = tile.row_sums(terms.curvature, columns.weighted_moments)
-            if common:
-                curvature += common * columns.total_moments
-        gradient = tile.row_sums(terms.slope, columns.weighted_factors)
-        if zeros:
-            gradient -= zeros.pull_by_row(columns.weighted_factors)
+    def _row_sums(self, tile: Tile, factors: np.ndarray, visit: Visit, columns: Columns) -> Sums:
+        slope, logs, derives = visit.slope, visit.logs, visit.weighted_fitted is not None
+        curvature, pull = columns.moments.by_row(tile, factors, visit.weights, derives)  # 2
+        slope = slope + visit.weighted_fitted if derives else slope
+        gradient = tile.row_sums(slope, columns.weighted_factors) - pull
+        if visit.zeros:
+            gradient -= visit.zeros.pull_by_row(columns.weighted_factors)
         set_aside = np.zeros(len(gradient), gradient.dtype) if logs is None else tile.by_row(logs)
         times = self._times(tile) * (columns.first == 0)
         return RowSums(curvature, gradient, set_aside, tile.observed, times)
@@ -204,43 +184,37 @@ class NewtonSweep:
         return self._step(*known, self.spec.row_bounds, self.row_prior, sums.cells > 0, trust)
 
     def column_sums(self, block: TiledBlock, columns: Columns) -> list[np.ndarray]:
-        dtype, width = columns.side.factors.dtype, len(columns.precision)
-        curvature = np.zeros(columns.weighted_moments.shape, dtype)
-        common, gradient = np.zeros(curvature.shape[1], dtype), np.zeros(columns.plain.shape, dtype)
-        by_column = np.zeros(width), np.zeros(width), np.array([self._constants(block, columns)])
-        return list(ColumnSums(curvature, common, gradient, *by_column))
+        return [*self._column_sums(block, columns), *RowMoments.zeros(columns.moments)]
 
     def add_column_sums(
         self, sums: list[np.ndarray], tile: Tile, rows: Rows, columns: Columns
     ) -> None:
-        curvature, common, gradient, squares, information, rest = sums
+        own, moments = split_sums(sums, RowMoments)
         times = self._times(tile) if self.row_weights else None
-        fitted = tile.product(rows.state, columns.side.factors)
-        zeros = Zeros.of(tile, rows.state, columns.side.factors, fitted, columns.spec)
-        terms, _, misfit = linearise(tile, fitted, columns, times)  # 4
-        moments = _second_moments(Side(rows.state, rows.covariance), self.spec)
-        if zeros:
-            terms = zeros.taken_from(terms)
-            zeros.add_by_column(gradient, squares, information)
-        if weight := zeros.quadratic if zeros else float(terms.curvature is None):
-            common += np.full(len(moments), weight, moments.dtype) @ moments
-        if terms.curvature is not None:
-            tile.add_column_sums(curvature, terms.curvature, moments)
-        tile.add_column_sums(gradient, terms.slope, rows.state)
-        self._add_noise_sums(tile, terms, squares, information)
-        rest += misfit
+        visit = Visit.of(tile, rows.state, columns, columns.moments.rounding < IN_A_RESULT, times)
+        side = Side(rows.state, rows.covariance)
+        moments.add(tile, side, visit.weights, visit.weighted_fitted, self.spec)  # 4
+        own.add(tile, rows.state, visit)
 
     def update_columns(self, sums: Sums, columns: Columns) -> tuple[np.ndarray, ColumnReport]:
+        own, moments = split_sums(sums, RowMoments)
+        return self._column_step(own, *moments.of_columns(columns.moments), columns)
+
+    def _column_step(
+        self, own: ColumnSums, gram: np.ndarray, pull: np.ndarray, columns: Columns
+    ) -> tuple[np.ndarray, ColumnReport]:
+        """`gram` and `pull` are `G` and `D y`."""
         assert self.column_prior is not None
-        spec, own, side, prior = columns.spec, ColumnSums(*sums), columns.side, self.column_prior
-        own = own._replace(curvature=own.curvature + own.common) if own.common.any() else own
+        spec, side, prior = columns.spec, columns.side, self.column_prior
         # Σ w F, the squared error that comes of not knowing the factors.
         unknown = 0 * own.squares
         if spec.propagates:
-            unknown = np.einsum("jp,jp->j", own.curvature, variance_terms(side)).clip(0)
+            of_column = (gram * side.covariance) @ multiplicity(spec.width)
+            unknown = (of_column + np.vecdot(pull, side.factors)).clip(0)
         squares, seen, dtype = own.squares + unknown, own.information > 0, side.factors.dtype
         curvature, gradient = (
-            (columns.precision[:, None] * s).astype(dtype) for s in (own.curvature, own.gradient)
+            (columns.precision[:, None] * s).astype(dtype, copy=False)
+            for s in (gram, own.gradient - pull)
         )
         step = self._step(
             curvature, gradient, side.factors, spec.column_bounds, prior, seen, None, spec.pinned
@@ -257,18 +231,13 @@ class NewtonSweep:
         )
         return ColumnState(*step.side, columns.plain, step.log_det).packed(), report
 
-    def _constants(self, block: TiledBlock, columns: Columns) -> float:
-        """The part of a block's misfit that no factor changes. Weighted cells add their own."""
-        rest = sum(tile.constant for tile in block.tiles)
+    def _column_sums(self, block: TiledBlock, columns: Columns) -> ColumnSums:
+        """At first `rest` is the misfit that no factor changes. Weighted cells add their own."""
+        rest, width = sum(tile.constant for tile in block.tiles), len(columns.precision)
         if self.row_weights is None and self.spec.importance is None:
             rest += block.exact_counts @ columns.spec.likelihood.constants(columns.precision)
-        return rest
-
-    @staticmethod
-    def _add_noise_sums(tile: Tile, terms: Terms, squares: Any, information: Any) -> None:
-        tile.add_squares(squares, terms.residuals, information, terms.information)
-        if terms.information is None:
-            information += len(tile.observed)
+        gradient = np.zeros_like(columns.side.factors)
+        return ColumnSums(gradient, np.zeros(width), np.zeros(width), np.array([rest], float))
 
     def _times(self, tile: Tile) -> np.ndarray:
         if self.row_weights is None:
@@ -320,49 +289,5 @@ class NewtonSweep:
         return Step(Side(moved, covariance), log_det, weight)
 
 
-def _second_moments(side: Side, spec: Spec) -> np.ndarray:
-    return second_moments(
-        side.factors, side.covariance if spec.propagates else side.factors[:, :0].copy()
-    )
-
-
 def suspect_rows(set_aside: np.ndarray) -> int:
     return int(np.count_nonzero(set_aside > -math.log(SET_ASIDE)))
-
-
-def linearise(
-    tile: Tile, fitted: np.ndarray, columns: Columns, times: np.ndarray | None = None
-) -> tuple[Terms, np.ndarray | None, float]:
-    """The cells' terms with every weight applied; minus the logs of those of the heavy tails; and
-    the part of the misfit that is not in the squares. `fitted` is used up."""
-    spec, likelihood = columns.spec, columns.spec.likelihood
-    terms = likelihood.linearise(tile, fitted, columns.precision, columns.leverage)
-    logs, rest = None, 0.0
-    if likelihood.tails < math.inf:
-        reach = likelihood.reach(columns.precision)
-        terms, logs = tempered(terms, tile, reach, likelihood.tails > CHOICES[-1])
-    if logs is not None:
-        sums = np.zeros((len(reach), 1), logs.dtype)
-        times_each = np.ones(len(tile.observed)) if times is None else times
-        tile.add_column_sums(sums, logs, times_each.astype(logs.dtype)[:, None])
-        each = np.nan_to_num(columns.precision * reach**2 / 2, posinf=0)
-        rest = float((each if spec.importance is None else each * spec.importance) @ sums[:, 0])
-    if times is None and spec.importance is None:
-        return terms, logs, rest + (0 if terms.excess is None else terms.excess.sum(dtype=float))
-
-    weights = tile.by_cell(
-        np.ones(len(columns.precision)) if spec.importance is None else spec.importance
-    )
-    if times is not None:
-        weights *= np.repeat(times, np.diff(tile.starts))
-    rest += (weights * (tile.kinds == EXACT)) @ tile.by_cell(
-        likelihood.constants(columns.precision)
-    )
-    if tile.intervals and terms.excess is not None:
-        rest += weights[tile.intervals.cells] @ terms.excess
-    information, slope, curvature = (
-        weights if own is None else weights * own
-        for own in (terms.information, terms.slope, terms.curvature)
-    )
-    residuals = terms.residuals * np.sqrt(weights)
-    return Terms(residuals, information, slope, curvature, None), logs, float(rest)

@@ -1,15 +1,15 @@
 """Finding the factors of rows under fitted columns."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from givdist.data.tiles import Tile
 from givdist.kernels.solves import multiplicity
-from givdist.likelihoods.base import Terms
-from givdist.nmf.solvers.newton_sweep import Columns, NewtonSweep, RowSums
-from givdist.nmf.state import Curvature, RowState
+from givdist.nmf.solvers.curvature import IN_A_RESULT
+from givdist.nmf.solvers.newton_sweep import NewtonSweep, RowSums
+from givdist.nmf.solvers.visit import Columns, Visit
+from givdist.nmf.state import RowState
 from givdist.runtime.sweeps import Rows, Sums, sweep_rows
 
 # In judging whether a row is noisier than the rest, their noise counts as this many of its cells.
@@ -25,6 +25,7 @@ class SettleSweep(NewtonSweep):
     """
 
     pace: float = 1.0
+    rounding = IN_A_RESULT
 
     @property
     def row_width(self) -> int:
@@ -38,11 +39,11 @@ class SettleSweep(NewtonSweep):
                 break
         return state
 
-    def _row_sums(self, tile: Tile, terms: Terms, logs: Any, columns: Columns, zeros: Any) -> Sums:
-        precision = columns.precision.astype(terms.residuals.dtype)[:, None]
+    def _row_sums(self, tile: Tile, factors: np.ndarray, visit: Visit, columns: Columns) -> Sums:
+        terms, precision = visit.terms, columns.precision.astype(factors.dtype)[:, None]
         squares = tile.row_sums(terms.residuals**2, precision)[:, 0]
         information = tile.row_sums(terms.information, np.ones_like(precision))[:, 0]
-        return *super()._row_sums(tile, terms, logs, columns, zeros), squares, information
+        return *super()._row_sums(tile, factors, visit, columns), squares, information
 
     def update_rows(self, sums: Sums, row_state: np.ndarray) -> Rows:
         spec, (*usual, squares, information) = self.spec, sums
@@ -52,18 +53,18 @@ class SettleSweep(NewtonSweep):
         moved, covariance = self._row_step(own, factors).side
         step = moved - factors
         # A step that undoes most of the last one shows that the last one overshot.
-        pace = np.where(_dots(step, last) < -0.5 * _dots(last, last), state.pace / 2, state.pace)
+        pace = np.where(
+            np.vecdot(step, last) < -0.5 * np.vecdot(last, last), state.pace / 2, state.pace
+        )
         taken = pace[:, None].astype(step.dtype) * step
-        moving = _dots(taken, taken) > np.finfo(step.dtype).eps * (_dots(moved, moved) + 1e-6)
+        moving = np.vecdot(taken, taken) > np.finfo(step.dtype).eps * (
+            np.vecdot(moved, moved) + 1e-6
+        )
         widening = np.ones_like(pace)
         if spec.propagates:
             # The row's own factors used up some of its cells.
-            used = (covariance * Curvature.of(own.curvature, spec).gram) @ multiplicity(spec.width)
+            used = (covariance * own.curvature) @ multiplicity(spec.width)
             spare = np.maximum(information - used, 0)
             widening = np.maximum((squares + USUAL_NOISE_WEIGHT) / (spare + USUAL_NOISE_WEIGHT), 1)
         state = RowState(factors + taken, covariance, widening, step, pace * moving)
         return Rows(state.packed(), covariance, (int(moving.sum()),))
-
-
-def _dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    return np.einsum("ij,ij->i", left, right)

@@ -12,6 +12,7 @@ import numpy as np
 
 from givdist.data.tiles import Tile
 from givdist.likelihoods.base import Terms
+from givdist.nmf.solvers.curvature import Weights
 from givdist.nmf.spec import Spec
 
 
@@ -22,7 +23,7 @@ class Zeros:
     columns: np.ndarray
     # As in `ZeroLoss`.
     linear: np.ndarray
-    quadratic: float
+    quadratic: bool
     # At the listed cells.
     fitted: np.ndarray
 
@@ -33,31 +34,31 @@ class Zeros:
             return None
         assert spec.zero_loss is not None
         linear, quadratic = spec.zero_loss
-        return cls(tile, rows, columns, linear.astype(rows.dtype), quadratic, fitted.copy())
+        return cls(tile, rows, columns, linear.astype(rows.dtype), quadratic, fitted)
 
-    def taken_from(self, terms: Terms) -> Terms:
-        """The curvature is None if it is every cell's, listed or not."""
-        assert terms.information is not None and terms.curvature is not None
-        curvature = terms.curvature - self.quadratic
-        return terms._replace(
-            slope=terms.slope + self._linear_by_cell + self.quadratic * self.fitted,
-            curvature=curvature if curvature.any() else None,
-            information=terms.information - 1,
-        )
+    def taken_from(self, terms: Terms) -> tuple[np.ndarray, Weights]:
+        """The listed cells' slopes less a zero's, and the curvatures."""
+        listed = terms.curvature
+        if self.quadratic and listed is not None:
+            listed = listed - 1
+        return terms.slope + self._slope, Weights(float(self.quadratic), listed)
 
     def pull_by_row(self, weighted: np.ndarray) -> np.ndarray:
         """Toward zero. `weighted` is the columns' factors times their precision."""
-        return self.linear @ weighted + self.quadratic * self.rows @ (self.columns.T @ weighted)
+        return self.rows @ (self.columns.T @ weighted) if self.quadratic else self.linear @ weighted
 
-    def add_by_column(self, gradient: Any, squares: Any, information: Any) -> None:
-        tile, linear = self.tile, np.outer(self.linear, self.rows.sum(0))
-        bent = self.columns @ (self.quadratic * self.rows.T @ self.rows)
-        gradient -= linear + bent
-        information += len(self.rows)
-        squares += np.einsum("jk,jk->j", 2 * linear + bent, self.columns)
-        listed = (2 * self._linear_by_cell + self.quadratic * self.fitted) * self.fitted
-        tile.add_squares(np.zeros(len(squares)), listed, squares, -listed)
+    def add_by_column(self, gradient: np.ndarray, squares: np.ndarray) -> None:
+        """A zero's squared residual is twice its loss."""
+        if self.quadratic:
+            pull, times = self.columns @ (self.rows.T @ self.rows), 1
+        else:
+            pull, times = np.outer(self.linear, self.rows.sum(0)), 2
+        gradient -= pull
+        listed = np.zeros(len(squares))
+        self.tile.add_by_column(listed, self._slope * self.fitted)
+        squares += times * (np.vecdot(pull, self.columns) - listed)
 
     @cached_property
-    def _linear_by_cell(self) -> Any:
-        return self.tile.by_cell(self.linear) if self.linear.any() else 0.0
+    def _slope(self) -> np.ndarray:
+        """Of a zero's loss, at the listed cells."""
+        return self.fitted if self.quadratic else self.tile.by_cell(self.linear)

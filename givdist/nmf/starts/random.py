@@ -16,6 +16,8 @@ from givdist.runtime.passes import TiledGrid
 
 # With a curved loss a step takes a row only part of the way.
 ROW_PASSES, CURVED_ROW_PASSES = 2, 4
+# Until its row is placed, an outlier must lie this many of its column's standard deviations out.
+WILD = 20.0
 
 
 @dataclass(frozen=True)
@@ -79,9 +81,16 @@ def start_from_columns(tiles: TiledGrid, spec: Spec, fitted: Factors) -> Factors
     prior = PRIORS[spec.likelihood.factor_priors[0]](fitted.row_prior.table)
     rows = RandomRows(tiles.grid.shape[0], spec.typical_row(prior.mean, tiles.grid.dtype))
     sweep = NewtonSweep(spec, fitted.precision, fitted.leverage, prior)
-    for _ in range(ROW_PASSES if spec.likelihood.is_quadratic else CURVED_ROW_PASSES):
-        rows = tiles.sweep(sweep, rows, fitted.columns).rows
     factors, covariance = Side.of(fitted.columns, spec)
+    sweeps = [sweep] * (ROW_PASSES if spec.likelihood.is_quadratic else CURVED_ROW_PASSES)
+    if spec.likelihood.is_plain:
+        # From the typical row every cell is far out, by the noise's measure.
+        moving = factors[:, : spec.rank]
+        spread = (fitted.precision * np.vecdot(moving @ prior.covariance, moving)).max()
+        lenient = replace(spec.likelihood, tails=spec.likelihood.tails + WILD**2 * spread)
+        sweeps[0] = replace(sweep, spec=replace(spec, likelihood=lenient))
+    for each in sweeps:
+        rows = tiles.sweep(each, rows, fitted.columns).rows
     # The columns will be known that much better from all the rows.
     share = 1.0 if fitted.rows is None else len(fitted.rows) / tiles.grid.shape[0]
     columns = Side(factors, share * covariance).packed()
