@@ -29,7 +29,8 @@ def log_scale_gain(sample: SampleProblem, linear: Candidate, executor: Executor)
     (logged,) = logs.side_by_side(SampleProblem.fit, [attempt], executor)
     judges = logs.judge, replace(sample.judge, rounded=False)
     on_logs, as_it_is = (
-        spec.likelihood.calibrated_score(judge.left_out(spec, fit)[0]) + judge.to_data_units()
-        for judge, (spec, fit, _) in zip(judges, (logged, linear), strict=True)
+        fit.spec.likelihood.calibrated_score(judge.left_out(fit.spec, fit.factors)[0])
+        + judge.to_data_units()
+        for judge, fit in zip(judges, (logged, linear), strict=True)
     )
     return on_logs - as_it_is

@@ -9,7 +9,7 @@ import numpy as np
 from givdist.data.sparse import as_block
 from givdist.kernels.hashing import uniform
 from givdist.likelihoods import LIKELIHOODS
-from givdist.likelihoods.base import Likelihood
+from givdist.likelihoods.base import ColumnStats, Likelihood
 from givdist.nmf.leaving_out import Judge
 from givdist.nmf.problem import Problem
 from givdist.nmf.solvers.base import iterate
@@ -18,6 +18,7 @@ from givdist.nmf.starts.random import random_start
 from givdist.nmf.starts.spectral import spectral_start
 from givdist.nmf.state import Factors
 from givdist.runtime.executor import Executor
+from givdist.runtime.plan import ROUND_TRIP_WORK
 from givdist.runtime.surveying import MatrixSurvey, Sampling, as_sample
 
 SAMPLE = Sampling(cells=2**22, rows=2**17, least_rows=256, least_per_column=64)
@@ -43,13 +44,23 @@ class Candidate(NamedTuple):
     spec: Spec
     factors: Factors
     objectives: list[float]
+    # About how much further the objective would fall, for each cell.
+    remaining: float
+
+
+class Whole(NamedTuple):
+    """What a sample knows of its matrix: no cells, since it travels to the workers."""
+
+    shape: tuple[int, int]
+    cells: int
+    table: ColumnStats
 
 
 @dataclass(frozen=True)
 class SampleProblem:
     """A sample of the `whole` problem, and the part of it that judges."""
 
-    whole: Problem
+    whole: Whole
     problem: Problem
     judge: Judge
     # The positions of its rows and columns in the whole.
@@ -70,7 +81,9 @@ class SampleProblem:
         whole = replace(whole, table=replace(whole.table, typical=typical))
         rounded = any(kind.discrete for kind in suitable(whole))
         judge = Judge(rows, block, problem.scaling, rounded)
-        return cls(whole, problem, judge, stats.rows, stats.columns)
+        return cls(
+            Whole(whole.shape, whole.cells, whole.table), problem, judge, stats.rows, stats.columns
+        )
 
     @property
     def is_whole(self) -> bool:
@@ -95,11 +108,15 @@ class SampleProblem:
     def side_by_side(
         self, work: Callable[..., Any], attempts: list[Attempt], executor: Executor
     ) -> list[Any]:
-        """`work(sample, attempt, executor)` for each. Local threads share one that is alone.
+        """`work(sample, attempt, executor)` for each. The threads share one that is alone.
 
-        On a cluster, each of a small fit's passes would cost more to schedule than to do.
+        But on a cluster, each of a small fit's passes would cost more to schedule than to do.
         """
-        if len(attempts) == 1 and not executor.remote:
+        alone = len(attempts) == 1
+        if alone and executor.remote:
+            plan = self.problem.tiles(attempts[0].spec, Executor()).grid.plan
+            alone = executor.threads > 1 and plan.work > ROUND_TRIP_WORK
+        if alone:
             return [work(self, attempts[0], executor)]
         return executor.map(work, attempts, self)
 
@@ -122,7 +139,9 @@ class SampleProblem:
         )
         factors, objectives = solver.end(state)
         factors = replace(factors, rows=factors.rows[:], columns=factors.columns[:])
-        return Candidate(spec, factors, objectives)
+        return Candidate(
+            spec, factors, objectives, solver.remaining_gain(state) / max(problem.cells, 1)
+        )
 
     def on_whole(self, likelihood: Likelihood) -> Likelihood:
         """A likelihood of the sample's columns, with the first guess for any others."""

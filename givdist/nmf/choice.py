@@ -108,7 +108,8 @@ def _best_start(
     spec, random = problem.spec(rank, likelihood), settings.paper or settings.init == "random"
     warm = first.factors if first and spec.has_prior and not random else None
     count = settings.starts or _cheap_starts(sample, spec.width, likelihood)
-    if count == 1 and (sample.is_whole or random):
+    settled = warm and first and likelihood.is_plain and first.remaining < SAMPLE_TOL
+    if count == 1 and (sample.is_whole or random or settled):
         return warm, None
     if count == 1:
         attempt = Attempt(spec, warm or settings.seed, tol=SAMPLE_TOL)

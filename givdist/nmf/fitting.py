@@ -106,7 +106,7 @@ def fit(
         settings = replace(settings, likelihood="normal")  # format version 1
     problem = Problem.of(data, stats, settings)
     sample = None if stats.sample is None else SampleProblem.of(problem, stats)
-    problem = sample.whole if sample else problem
+    problem = replace(problem, table=sample.whole.table) if sample else problem
     resumed_at = len(state["seconds"]) if state else 0
 
     def run(choice: Choice, start: Factors | State | None) -> _Run:

@@ -14,6 +14,8 @@ from givdist.runtime.config import current_config
 LEAST_CELLS, MOST_CELLS = 2**19, 2**24
 # That many cells are worth a task if each adds to this many sums, as at rank 6.
 USUAL_SUMS = 54
+# A pass with this much work takes about twice as long as a round trip to a cluster's workers.
+ROUND_TRIP_WORK = 2**22
 # What one more task costs, as a share of a full block.
 TASK_OVERHEAD = 0.02
 MOST_SUM_BYTES = 2**28
@@ -62,17 +64,22 @@ class Plan:
     strips: list[slice]
     # Every band starts at a multiple of the first number, and every strip of the second.
     unit: tuple[int, int]
+    # Of a pass, in dense cells that each add to `USUAL_SUMS` sums.
+    work: int
 
 
 def plan_blocks(layout: Layout, cost: Cost, resources: Resources) -> Plan:
     height, width = layout.shape
+    # A sparse cell costs about as much time as ten dense ones, and a row's solve as fifty.
+    work = layout.cells * (1 if layout.starts is None else 10) + 50 * height
+    work *= max(1, cost.per_column // USUAL_SUMS)
     forced = current_config().block_shape
     if forced:
         unit = (
             _round_up(forced[0], layout.unit[0]),
             width if cost.whole_rows else _round_up(forced[1], layout.unit[1]),
         )
-        return Plan(cut(height, unit[0]), cut(width, unit[1]), unit)
+        return Plan(cut(height, unit[0]), cut(width, unit[1]), unit, work)
 
     # A cell is held as read, in working form and in a list of intervals; a sum in both float types.
     cell_bytes = (5 + cost.per_cell) * layout.itemsize + (10 if layout.starts is None else 22)
@@ -105,10 +112,7 @@ def plan_blocks(layout: Layout, cost: Cost, resources: Resources) -> Plan:
     read_cells = layout.cells if layout.starts is not None else height * width
     load = max((read_cells * cell_bytes + height * row_bytes) / budget, read_cells / MOST_CELLS)
     load = max(load, height / cost.most_rows)
-    # A sparse cell costs about as much time as ten dense ones, and a row's solve as fifty.
-    work = read_cells * (1 if layout.starts is None else 10) + 50 * height
-    work *= max(1, cost.per_column // USUAL_SUMS)
-    count = max(math.ceil(load), min(resources.threads // len(strips), work // LEAST_CELLS), 1)
+    count = max(math.ceil(load), min(resources.threads, work // LEAST_CELLS) // len(strips), 1)
     if count > resources.threads:
         count = _round_up(count, resources.threads)
     if layout.starts is None:
@@ -116,7 +120,7 @@ def plan_blocks(layout: Layout, cost: Cost, resources: Resources) -> Plan:
         bands = cut(height, unit_rows)
     else:
         bands, unit_rows = _sparse_bands(layout.starts, layout.unit[0], count)
-    return Plan(bands, strips, (unit_rows, width))
+    return Plan(bands, strips, (unit_rows, width), work)
 
 
 def _band_height(height: int, unit: int, count: int, load: float, threads: int) -> int:

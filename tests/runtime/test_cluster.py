@@ -4,7 +4,9 @@ import os
 import sys
 import threading
 from contextlib import ExitStack
+from dataclasses import replace
 
+import cloudpickle
 import dask
 import joblib
 import numpy as np
@@ -14,6 +16,8 @@ from sklearn.model_selection import GridSearchCV
 
 import givdist
 from benchmarks.workloads import planted
+from givdist.nmf import candidates, selection
+from givdist.runtime.executor import Executor
 from givdist.runtime.progress import listening
 from tests.servers import Cluster, wait_until, worker
 
@@ -119,3 +123,25 @@ def test_a_worker_that_joins_a_fit_is_checked_too(client, scheduler, tmp_path, s
         with listening(join), pytest.raises(givdist.ClusterError, match=f"worker at .* has {has}"):
             paper().fit(CASE.data)
     wait_until(lambda: len(client.nthreads()) == 2)
+
+
+def test_a_candidate_travels_with_its_sample_and_not_the_whole_matrix(client, monkeypatch):
+    data, sizes, run = planted(6000, 20, 2).data, [], Executor.map
+
+    def weighing(self, function, items, shared, stage=None):
+        sizes.append(len(cloudpickle.dumps(shared)))
+        return run(self, function, items, shared, stage)
+
+    monkeypatch.setattr(selection, "SAMPLE", replace(selection.SAMPLE, cells=6000))
+    monkeypatch.setattr(Executor, "map", weighing)
+    givdist.select_rank(data, [1, 2], likelihood="normal")
+    assert 0 < max(sizes) < data.nbytes / 4
+
+
+def test_workers_that_share_a_candidate_score_it_as_threads_do(scheduler, monkeypatch):
+    monkeypatch.setattr(candidates, "ROUND_TRIP_WORK", 0)
+    alone = givdist.select_rank(CASE.data, [2])
+    with Client(scheduler), dask.config.set({"givdist.block-shape": (50, 12)}):
+        monkeypatch.setattr(Executor, "map", None)
+        shared = givdist.select_rank(CASE.data, [2])
+    np.testing.assert_allclose(shared.scores, alone.scores, atol=1e-8)
