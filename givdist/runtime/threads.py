@@ -89,9 +89,10 @@ class Executor:
         config, common = current_config(), graph.constant(shared)
         # Named for the function, as the dashboard shows it.
         name = f"{getattr(function, '__name__', 'map').strip('_')}-{graph.token}"
+        # A scheduler places a task only where an input lies, so each has an input of its own.
         tasks = [
             graph.add(_configured_call, config, function, common, item, key=(name, number))
-            for number, item in enumerate(items)
+            for number, item in enumerate(map(graph.constant, items))
         ]
         return self.run_stage(graph, tasks, stage, serial=len(tasks) < 2)
 
