@@ -23,7 +23,7 @@ from givdist.nmf.solvers.base import Solver
 from givdist.nmf.solvers.multiplicative import MultiplicativeSolver
 from givdist.nmf.solvers.newton import NewtonSolver
 from givdist.nmf.spec import Spec
-from givdist.nmf.units import has_mixed_units, units_for
+from givdist.nmf.units import has_mixed_units, is_constant, units_for
 from givdist.runtime.executor import Executor
 from givdist.runtime.grid import Grid
 from givdist.runtime.passes import TiledGrid
@@ -156,7 +156,12 @@ class Problem:
     def solver(self, tiles: TiledGrid, spec: Spec) -> Solver:
         if self.settings.paper:
             return MultiplicativeSolver(tiles, spec.likelihood, self.table.survey)
-        return NewtonSolver(tiles, spec, self.pattern(spec.likelihood), self.cells)
+        pattern, noiseless = self.pattern(spec.likelihood), None
+        if pattern and spec.likelihood.fixed_precision is None:
+            # A constant column has noise only if it shares the others', or states its own.
+            noiseless = is_constant(self.table.survey) & (pattern.relative < 1e-8)
+            noiseless = noiseless if noiseless.any() and not noiseless.all() else None
+        return NewtonSolver(tiles, spec, pattern, self.cells, noiseless=noiseless)
 
     def log_jacobian(self, likelihood: Likelihood) -> float:
         """What the objective gains in going from working units to the data's."""

@@ -40,6 +40,11 @@ def has_mixed_units(survey: Survey, log: bool) -> bool:
     return bool(np.quantile(distance, 0.99, method="higher") > np.log(SAME_UNITS_WITHIN))
 
 
+def is_constant(survey: Survey) -> np.ndarray:
+    exact = (survey.exact == survey.observed) & (survey.exact >= ENOUGH_TO_BE_CONSTANT)
+    return exact & (survey.variance <= 1e-26 * survey.mean_square)
+
+
 def _paper_units(survey: Survey, log: bool) -> Units:
     """One scale for all: a power of two, so that the paper's updates are the same to the bit."""
     if log:
@@ -80,9 +85,7 @@ def _own_units(survey: Survey, settings: Settings) -> Units:
     offset = np.where(level & (2 * survey.exact > survey.observed), survey.mean - reach, offset)
     scale = scale_of(survey.variance + (survey.mean - offset) ** 2)
     # A constant column would claim a whole component, for which it rewards a fit without bound.
-    constant = (survey.exact == survey.observed) & (survey.exact >= ENOUGH_TO_BE_CONSTANT)
-    constant &= survey.variance <= 1e-26 * survey.mean_square
-    offset = np.where(constant, survey.mean, offset)
+    offset = np.where(is_constant(survey), survey.mean, offset)
     if own:
         # Limits hide spread: a column that is all `<1` varies, though its bounds do not.
         unknown = 1 - survey.exact / np.maximum(survey.observed, 1)

@@ -1,7 +1,7 @@
 """The default solver: Newton steps under learned priors, with momentum and a safeguard."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -58,8 +58,13 @@ class NewtonSolver:
     observed: int
     row_weights: RowWeights | None = None
     learns_noise: bool = True
+    # Columns that are all zero in working units. Learning that would take many passes.
+    noiseless: np.ndarray | None = None
 
     def begin(self, start: Factors) -> State:
+        if self.noiseless is not None and not start.fitted:
+            columns = self.spec.pin(start.columns * ~self.noiseless[:, None])
+            start = replace(start, columns=columns, precision=self._precision(1 / start.precision))
         assert start.row_prior is not None
         fixed, columns = self.spec.likelihood.fixed_precision, start.columns[:, : self.spec.width]
         return {
@@ -106,14 +111,15 @@ class NewtonSolver:
 
         precision, penalty = state["precision"], 0.0
         if self.learns_noise and spec.likelihood.fixed_precision is None:
+            noisy = True if self.noiseless is None else ~self.noiseless
             variance, penalty = update_noise(
                 1 / precision,
-                report.squares,
-                report.information,
+                report.squares * noisy,
+                report.information * noisy,
                 self.noise_pattern,
                 spec.has_prior,
             )  # 6
-            precision = 1 / np.maximum(variance, least_variance(self.tiles.grid.dtype))
+            precision = self._precision(variance)
         streak, past_ramp = state["streak"] + 1, len(objectives) > state["ramp"] + 2
         if _newton_from(state) is None:
             state = state | {"weights": report.information / self.tiles.grid.shape[0]}
@@ -138,6 +144,10 @@ class NewtonSolver:
             "rises": state.get("rises", 0) + (past_ramp and objective > objectives[-1]),
             "objectives": [*objectives, objective],
         }
+
+    def _precision(self, variance: np.ndarray) -> np.ndarray:
+        variance = variance if self.noiseless is None else variance * ~self.noiseless
+        return 1 / np.maximum(variance, least_variance(self.tiles.grid.dtype))
 
     @property
     def _thickness(self) -> float:

@@ -20,6 +20,7 @@ from givdist.runtime.graph import usable
 from givdist.runtime.sweeps import Rows, Sums
 
 # The covariance of columns that have not been fitted yet, as a share of their mean square.
+# It is never more than their noise, or it would pull the rows to zero.
 STARTING_SPREAD = 1e-4
 # The curvature that holds a pinned factor in place.
 PIN = 1e20
@@ -125,17 +126,12 @@ class NewtonSweep:
         spec = self.spec if len(column_state) == len(self.precision) else self.spec[strip]
         state = ColumnState.of(column_state, spec)
         factors = extrapolate(state, spec, self.column_prior, self.momentum)
-        covariance, log_det, variance = (
-            state.covariance,
-            state.log_det,
-            STARTING_SPREAD / spec.width,
-        )
+        covariance, log_det, precision = state.covariance, state.log_det, self.precision[strip]
+        variance = np.minimum(STARTING_SPREAD, 1 / precision) / spec.width
         if covariance.shape[1] < spec.covariance_size:
-            diagonal = variance * np.equal(*triangle(spec.width))
-            covariance = np.tile(diagonal.astype(dtype), (len(factors), 1))
+            covariance = np.outer(variance, np.equal(*triangle(spec.width))).astype(dtype)
         if log_det is None:
-            log_det = np.full(len(factors), -spec.width * np.log(variance))
-        precision = self.precision[strip]
+            log_det = -spec.width * np.log(variance)
         side, weight = Side(factors, covariance), precision.astype(dtype)[:, None]
         return Columns(
             spec,

@@ -27,3 +27,13 @@ def test_faint_noise_is_not_lost_to_rounding_in_float32():
     model = IntervalNMF(8, likelihood="normal").fit(from_bounds(values, values, seen))
     errors = (model.row_factors_ @ model.components_ - truth)[~seen]
     assert errors.std() < noise / 2
+
+
+@pytest.mark.parametrize("constant", [0.0, 3.3])
+def test_a_constant_column_costs_no_further_passes(constant):
+    values = planted(3000, 300, 6, exact=True).values.astype(np.float64)
+    without = IntervalNMF(6).fit(values[:, 1:])
+    values[:, 0] = constant
+    model = IntervalNMF(6).fit(values)
+    assert model.n_iter_ <= without.n_iter_ + 1
+    np.testing.assert_allclose(model.precision_[1:], without.precision_, rtol=1e-3)
