@@ -160,7 +160,8 @@ class Problem:
         if pattern and spec.likelihood.fixed_precision is None:
             # A constant column has noise only if it shares the others', or states its own.
             noiseless = is_constant(self.table.survey) & (pattern.relative < 1e-8)
-            noiseless = noiseless if noiseless.any() and not noiseless.all() else None
+            others = self.table.survey.observed[~noiseless].any()
+            noiseless = noiseless if noiseless.any() and others else None
         return NewtonSolver(tiles, spec, pattern, self.cells, noiseless=noiseless)
 
     def log_jacobian(self, likelihood: Likelihood) -> float:
